@@ -1,0 +1,1 @@
+"""Build TensorRT engines from StableHLO through an hlo2trt service, and run the result."""

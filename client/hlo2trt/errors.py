@@ -1,0 +1,119 @@
+"""The errors that hlo2trt raises, and the problem details that carry them over HTTP."""
+
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+
+class Cause(BaseModel):
+    """One reason for a problem, at its place in the module where it has one."""
+
+    message: str
+    op: str | None = None
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class Problem(BaseModel):
+    """RFC 9457 problem details. `op`, `line` and `column` repeat those of the first cause."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+    op: str | None = None
+    line: int | None = None
+    column: int | None = None
+    causes: list[Cause] = []
+
+
+class Error(Exception):
+    """The base of every hlo2trt error. `code` is stable; the wording is not."""
+
+    code: ClassVar[str] = "internal_error"
+    status: ClassVar[int] = 500
+    title: ClassVar[str] = "Internal error"
+
+    def __init__(self, detail: str, *causes: Cause) -> None:
+        super().__init__(detail, *causes)
+        self.detail = detail
+        self.causes = causes
+
+    @classmethod
+    def because(cls, *causes: Cause, advice: str = "") -> "Error":
+        """An error whose text is its first causes, one to a line, followed by `advice`."""
+        lines = [str(cause) for cause in causes[:10]]
+        if len(causes) > len(lines):
+            lines.append(f"... and {len(causes) - len(lines)} more.")
+        return cls("\n".join([*lines, advice]).strip(), *causes[:100])
+
+    def __str__(self) -> str:
+        return self.detail
+
+    @property
+    def problem(self) -> Problem:
+        first = self.causes[0] if self.causes else Cause(message="")
+        return Problem(
+            title=self.title,
+            status=self.status,
+            code=self.code,
+            detail=self.detail,
+            op=first.op,
+            line=first.line,
+            column=first.column,
+            causes=list(self.causes),
+        )
+
+
+class InvalidModuleError(Error):
+    code, status, title = "invalid_module", 422, "The upload is not a valid StableHLO module"
+
+
+class InvalidOptionsError(Error):
+    code, status, title = "invalid_options", 422, "The options are not valid"
+
+
+class InvalidBoundsError(Error):
+    code, status, title = "invalid_bounds", 422, "Bounds are missing or contradictory"
+
+
+class InvalidWeightsError(Error):
+    code, status, title = "invalid_weights", 422, "The weights do not fit the module"
+
+
+class InvalidInputError(Error):
+    code, status, title = "invalid_input", 422, "The arrays do not fit the model's signature"
+
+
+class InvalidBundleError(Error):
+    code, status, title = "invalid_bundle", 422, "The bundle cannot be read"
+
+
+class UnsupportedError(Error):
+    code, status, title = "unsupported", 422, "The module holds ops that cannot be converted"
+
+
+class LimitExceededError(Error):
+    code, status, title = "limit_exceeded", 413, "The input is past a limit"
+
+
+class TargetUnavailableError(Error):
+    code, status, title = "target_unavailable", 422, "That target cannot be built for"
+
+
+class BuilderError(Error):
+    code, status, title = "builder_failed", 422, "TensorRT could not build the network"
+
+
+class CheckFailedError(Error):
+    code, status, title = "check_failed", 422, "A sample's outputs differ from those expected"
+
+
+class RuntimeUnavailableError(Error):
+    code, status, title = "runtime_unavailable", 503, "This machine cannot run the bundle"

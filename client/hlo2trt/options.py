@@ -1,0 +1,94 @@
+"""What a caller can ask of a build. Every field is part of the cache key and the manifest."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Backend = Literal["tensorrt-rtx", "tensorrt"]
+Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+DimName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
+TensorName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Range(_Strict):
+    """The sizes that one dimension takes. Also read from "1:8:32", "1:32" or a single size."""
+
+    min: Int64
+    opt: Int64
+    max: Int64
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        if not isinstance(given, str | int):
+            return given
+        parts = str(given).split(":")
+        if len(parts) > 3:
+            raise ValueError("write a range as min:opt:max, min:max or one size")
+        return {"min": parts[0], "opt": parts[1 if len(parts) > 1 else 0], "max": parts[-1]}
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not self.min <= self.opt <= self.max:
+            raise ValueError(f"needs min <= opt <= max, not {self.min}:{self.opt}:{self.max}")
+        return self
+
+
+class Bounds(_Strict):
+    """The smallest, usual and largest shape of an input, or values of a small integer input."""
+
+    min: list[Int64]
+    opt: list[Int64]
+    max: list[Int64]
+
+
+class Options(_Strict):
+    entry: str | None = Field(None, description="The function to build, if not `main`.")
+    input_names: list[TensorName] | None = Field(None, description="Instead of in0, in1, ...")
+    output_names: list[TensorName] | None = Field(None, description="Instead of out0, out1, ...")
+
+    profiles: list[dict[str, Bounds]] = Field(
+        [], max_length=32, description="Shape bounds by input name; one engine holds them all."
+    )
+    dims: dict[DimName, Range] = Field(
+        {}, description="Bounds of named dimensions, for every input and profile."
+    )
+    dim_names: dict[str, list[DimName | None]] = Field(
+        {}, description="A name or null for each axis of an input. Equal names mean equal sizes."
+    )
+    value_bounds: dict[str, Bounds] = Field(
+        {}, description="Bounds on the elements of integer inputs that decide shapes."
+    )
+
+    fallback: bool = Field(True, description="Run in XLA what TensorRT cannot take.")
+    force_fallback: list[str] = Field([], description="Ops to run in XLA, as `stablehlo.sort`.")
+
+    narrow_f64: bool = Field(False, description="Compute in f32 though the signature has f64.")
+    precision: Literal["fp32", "fp16", "bf16"] = Field(
+        "fp32", description="The operand type of f32 matrix products and convolutions."
+    )
+    tf32: bool = Field(False, description="Let f32 matrix products round their operands to TF32.")
+    fast_top_k: bool = Field(False, description="Leave top-k's order of ties and NaN unspecified.")
+
+    backend: Backend = "tensorrt-rtx"
+    gpu: str | None = Field(None, description="Classic TensorRT: the GPU model to build on.")
+    compute_capabilities: list[int] = Field(
+        [], description="TensorRT for RTX: the GPUs to build for, as 89. Default: 80 and later."
+    )
+    hardware_compatibility: Literal["none", "ampere_plus", "same_compute_capability"] = "none"
+    version_compatible: bool = False
+    optimization_level: int | None = Field(None, ge=0, le=5)
+    workspace_bytes: int | None = Field(None, gt=0, lt=2**63)
+    weight_streaming: bool = False
+    refit: bool = Field(False, description="Let the weights be replaced later, by name.")
+    strip_weights: bool = Field(False, description="Leave the weights out, to be refitted.")
+
+    check: bool = Field(
+        False,
+        description="Compare with XLA each sample that has no expected outputs, "
+        "or random samples if none is given.",
+    )
