@@ -1,0 +1,1 @@
+"""What is known about shapes and integers before any data is seen."""

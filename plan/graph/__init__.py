@@ -1,0 +1,1 @@
+"""A small SSA graph: ops, types, regions and source locations."""

@@ -1,0 +1,1 @@
+"""Clusters ops by backend into closed segments."""

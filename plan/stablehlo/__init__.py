@@ -1,0 +1,1 @@
+"""Reads and writes StableHLO. The only part of the planner that imports jaxlib."""
