@@ -1,0 +1,95 @@
+"""Reads a bundle, zipped or unpacked."""
+
+import hashlib
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from pydantic import ValidationError
+
+from hlo2trt.errors import InvalidBundleError
+from hlo2trt.manifest import FORMAT_VERSION, Manifest, Segment
+
+__all__ = ["Bundle"]
+
+_MOST_MANIFEST_BYTES = 256 * 2**20
+_CHUNK_BYTES = 2**20
+
+
+class Bundle:
+    """A bundle's zip file or folder. It holds no file open, and checks all that it reads."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.manifest = self._read_manifest()
+
+    def read(self, segment: Segment) -> bytes:
+        """The segment's engine or module."""
+        return b"".join(self.chunks(segment))
+
+    def chunks(self, segment: Segment) -> Iterator[bytes]:
+        """The same in pieces. A wrong checksum is raised after the last."""
+        digest, length = hashlib.sha256(), 0
+        with self._open(segment.file) as file:
+            while length <= segment.bytes and (chunk := file.read(_CHUNK_BYTES)):
+                digest.update(chunk)
+                length += len(chunk)
+                yield chunk
+        if (length, digest.hexdigest()) != (segment.bytes, segment.sha256):
+            raise self._invalid(f"{segment.file} does not match its checksum; download it again")
+
+    def verify(self) -> None:
+        """Checks every segment, without holding one in memory."""
+        for segment in self.manifest.segments:
+            for _ in self.chunks(segment):
+                pass
+
+    def _read_manifest(self) -> Manifest:
+        with self._open("manifest.json") as file:
+            text = file.read(_MOST_MANIFEST_BYTES)
+        try:
+            fields = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self._invalid(f"manifest.json is not JSON ({error})") from error
+        version = fields.get("format_version") if isinstance(fields, dict) else None
+        if not isinstance(version, int):
+            raise self._invalid("manifest.json has no format_version")
+        if version > FORMAT_VERSION:
+            raise self._invalid(
+                f"it has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade hlo2trt"
+            )
+        try:
+            return Manifest.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise self._invalid(f"manifest.json is wrong at {place} ({first['msg']})") from error
+
+    @contextmanager
+    def _open(self, name: str) -> Iterator[IO[bytes]]:
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            raise self._invalid(f"the file '{name}' lies outside it")
+        if not self.path.exists():
+            raise self._invalid("there is no such file or folder")
+        try:
+            if self.path.is_dir():
+                with (self.path / name).open("rb") as file:
+                    yield file
+            else:
+                with zipfile.ZipFile(self.path) as archive, archive.open(name) as member:
+                    yield member
+        except (FileNotFoundError, KeyError) as error:
+            raise self._invalid(f"it has no {name}") from error
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            raise self._invalid(f"it is damaged, or not a bundle's zip file ({error})") from error
+        except OSError as error:
+            raise self._invalid(str(error)) from error
+
+    def _invalid(self, reason: str) -> InvalidBundleError:
+        return InvalidBundleError(f"Cannot read the bundle {self.path}: {reason}.")

@@ -1,0 +1,129 @@
+"""Arrays in GPU memory, and their exchange with other libraries through DLPack."""
+
+import ctypes
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes  # noqa: F401  Teaches NumPy the names below.
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from hlo2trt.errors import InvalidInputError
+
+_CUDA, _CUDA_MANAGED = 2, 13
+_CODES = {
+    **dict.fromkeys(["int8", "int16", "int32", "int64"], 0),
+    **dict.fromkeys(["uint8", "uint16", "uint32", "uint64"], 1),
+    **dict.fromkeys(["float16", "float32", "float64"], 2),
+    "bfloat16": 4,
+    **dict.fromkeys(["complex64", "complex128"], 5),
+    "bool": 6,
+    "float8_e4m3fn": 10,
+    "float8_e5m2": 12,
+}
+_DTYPES = {(code, np.dtype(name).itemsize * 8): np.dtype(name) for name, code in _CODES.items()}
+
+
+class _Tensor(ctypes.Structure):
+    """DLTensor, with which an unversioned capsule's DLManagedTensor begins."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _tensor_in(capsule: object) -> _Tensor:
+    return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A contiguous array on a GPU. `from_dlpack` shares it; `numpy.asarray` copies it out."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    device: int
+    owner: object
+    """Keeps the memory alive."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        from hlo2trt.runner.cuda import to_host
+
+        if copy is False:
+            raise ValueError("An array on a GPU reaches NumPy only as a copy.")
+        return np.asarray(to_host(self), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CUDA, self.device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: object = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """The consumer's stream need not wait: the runner hands out only finished arrays."""
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("This array can be shared on its own device only, without a copy.")
+        if self.dtype.name not in _CODES:
+            raise BufferError(f"DLPack cannot carry {self.dtype}.")
+        # NumPy makes the capsule, and its deleter, from a view that is never read.
+        typestr = f"<{'c' if self.dtype.kind == 'c' else 'u'}{self.dtype.itemsize}"
+        interface = {"data": (self.address, False), "shape": self.shape, "typestr": typestr}
+        view = np.asarray(SimpleNamespace(__array_interface__=interface, keeps=self))
+        capsule = view.__dlpack__()
+        tensor = _tensor_in(capsule)
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.code = _CODES[self.dtype.name]
+        return capsule
+
+
+def is_on_gpu(array: Any) -> bool:
+    return array.__dlpack_device__()[0] in (_CUDA, _CUDA_MANAGED)
+
+
+def borrow(array: Any) -> DeviceArray:
+    """Another library's array, without a copy, once the work that writes it is done."""
+    from hlo2trt.runner.cuda import Gpu
+
+    gpu = Gpu.numbered(array.__dlpack_device__()[1])
+    capsule = array.__dlpack__(stream=gpu.stream)
+    gpu.synchronize()
+    return from_capsule(capsule)
+
+
+def from_capsule(capsule: object) -> DeviceArray:
+    """The capsule is kept rather than consumed, so that dropping it calls its deleter."""
+    tensor = _tensor_in(capsule)
+    shape = tuple(tensor.shape[: tensor.ndim])
+    if tensor.lanes != 1 or (tensor.code, tensor.bits) not in _DTYPES:
+        raise InvalidInputError(f"DLPack type {tensor.code} of {tensor.bits} bits is not known.")
+    if tensor.strides and 0 not in shape:
+        for axis, size in enumerate(shape):
+            if size > 1 and tensor.strides[axis] != math.prod(shape[axis + 1 :]):
+                raise InvalidInputError("An array on the GPU must be contiguous, in row order.")
+    address = (tensor.data or 0) + tensor.byte_offset
+    return DeviceArray(address, shape, _DTYPES[tensor.code, tensor.bits], tensor.device_id, capsule)

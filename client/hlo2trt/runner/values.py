@@ -1,0 +1,76 @@
+"""The arrays that pass between segments: NumPy's on the host, `DeviceArray` on a GPU."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from hlo2trt.errors import InvalidBundleError, InvalidInputError
+from hlo2trt.manifest import TensorSpec
+from hlo2trt.runner.dlpack import DeviceArray, borrow, is_on_gpu
+
+Value = NDArray[Any] | DeviceArray
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(name)  # Importing ml_dtypes has taught NumPy its names.
+    except TypeError as error:
+        raise InvalidBundleError(f"The manifest names the unknown type '{name}'.") from error
+
+
+def cast(value: Value, dtype_name: str) -> Value:
+    """Stays where it is unless the type changes. uint64 and int64 convert bit for bit."""
+    dtype = dtype_named(dtype_name)
+    if value.dtype == dtype:
+        return value
+    with np.errstate(over="ignore"):  # A float64 past float32's range becomes infinite.
+        return np.asarray(value).astype(dtype)
+
+
+def accept(given: object, spec: TensorSpec) -> Value:
+    """A caller's argument as an array of the declared type."""
+    dtype = dtype_named(spec.dtype)
+    if isinstance(given, int | float | complex | list | tuple) and not hasattr(given, "dtype"):
+        return _from_python(given, spec)
+    value = _as_value(given)
+    if value.dtype == dtype:
+        return value
+    # The next two are how these types travel in an .npz file.
+    if value.dtype == np.float32 and dtype == ml_dtypes.bfloat16:
+        return cast(value, spec.dtype)
+    if dtype.type.__module__ == "ml_dtypes" and value.dtype == np.dtype(f"V{dtype.itemsize}"):
+        return np.asarray(value).view(dtype)
+    if not value.dtype.isnative and value.dtype.newbyteorder() == dtype:
+        return cast(value, spec.dtype)
+    raise InvalidInputError(f"{spec.name} must be {spec.dtype}, not {value.dtype}.")
+
+
+def _as_value(given: Any) -> Value:
+    if isinstance(given, DeviceArray):
+        return given
+    if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack__"):
+        return np.asarray(given)
+    return borrow(given) if is_on_gpu(given) else _from_host_dlpack(given)
+
+
+def _from_host_dlpack(given: Any) -> NDArray[Any]:
+    try:
+        return np.from_dlpack(given)
+    except (BufferError, RuntimeError):  # NumPy takes none of ml_dtypes' types this way.
+        return np.asarray(given)
+
+
+def _from_python(given: object, spec: TensorSpec) -> NDArray[Any]:
+    """Python's numbers have no width, so they take the declared type if it holds them."""
+    dtype = dtype_named(spec.dtype)
+    try:
+        natural = np.asarray(given)
+        value = natural.astype(dtype) if natural.dtype.kind in "biuf" + dtype.kind else None
+    except ValueError as error:
+        raise InvalidInputError(f"{spec.name} is not an array: {error}") from error
+    rounds = "float" in spec.dtype or dtype.kind == "c"
+    if value is None or not (rounds or value.tolist() == natural.tolist()):
+        raise InvalidInputError(f"{spec.name} has values that {spec.dtype} cannot hold.")
+    return value
