@@ -117,3 +117,77 @@ class CheckFailedError(Error):
 
 class RuntimeUnavailableError(Error):
     code, status, title = "runtime_unavailable", 503, "This machine cannot run the bundle"
+
+
+class InvalidRequestError(Error):
+    code, status, title = "invalid_request", 422, "The request is not valid"
+
+
+class UnauthorizedError(Error):
+    code, status, title = "unauthorized", 401, "An API key is needed"
+
+
+class ForbiddenError(Error):
+    code, status, title = "forbidden", 403, "The request comes from another site"
+
+
+class NotFoundError(Error):
+    code, status, title = "not_found", 404, "There is no such resource"
+
+
+class ConflictError(Error):
+    code, status, title = "conflict", 409, "The build's state does not allow that"
+
+
+class BuildCancelledError(Error):
+    code, status, title = "cancelled", 409, "The build was cancelled"
+
+
+class EvictedError(Error):
+    code, status, title = "evicted", 410, "The build's files are no longer stored"
+
+
+class BlobMissingError(Error):
+    code, status, title = "blob_missing", 422, "No file with that digest is stored"
+
+
+class ChecksumError(Error):
+    code, status, title = "checksum_mismatch", 422, "The bytes do not match their digest"
+
+
+class IdempotencyError(Error):
+    code, status, title = "idempotency_mismatch", 422, "The key belongs to a different request"
+
+
+class BuildLimitError(Error):
+    code, status, title = "build_limit_exceeded", 422, "The build ran out of time or memory"
+
+
+class BuilderCrashedError(Error):
+    code, status, title = "builder_crashed", 422, "The builder crashed on this module"
+
+
+class WorkerLostError(Error):
+    code, status, title = "worker_lost", 500, "The build was interrupted too often"
+
+
+class RangeError(Error):
+    code, status, title = "range_not_satisfiable", 416, "The range lies outside the file"
+
+
+class QueueFullError(Error):
+    code, status, title = "queue_full", 429, "The queue is full"
+
+
+class UnavailableError(Error):
+    code, status, title = "unavailable", 503, "The service cannot take the request now"
+
+
+class StorageFullError(Error):
+    code, status, title = "storage_full", 507, "The service's disk is full"
+
+
+def from_problem(problem: Problem) -> Error:
+    """The error that a problem stands for; a plain `Error` for a code from a newer service."""
+    kinds = {kind.code: kind for kind in Error.__subclasses__()}
+    return kinds.get(problem.code, Error)(problem.detail, *problem.causes)

@@ -1,0 +1,93 @@
+"""What a caller sends to start a build, and what the service tells about one."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hlo2trt.errors import Problem
+from hlo2trt.manifest import Target
+from hlo2trt.options import Options
+from hlo2trt.report import Argument, Check
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Text = Annotated[str, Field(max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$")]
+LabelKey = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]{1,63}$")]
+
+
+class BuildRequest(BaseModel):
+    """A build of files that the service already holds, each named by its SHA-256."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    module: Sha256
+    weights: Sha256 | None = None
+    samples: list[Sha256] = []
+    options: Options = Options()
+    name: Text = Field("module", description="The file name shown in lists and errors.")
+    labels: dict[LabelKey, Text] = Field({}, max_length=32)
+    single_engine: bool = Field(False, description="Fail unless one engine holds the module.")
+
+
+class Stage(BaseModel):
+    name: str
+    """read, plan, convert, check, build or store. convert and build recur for each engine."""
+    started_at: datetime
+    seconds: float | None = None
+    """Absent while it runs."""
+
+
+class File(BaseModel):
+    name: str
+    sha256: str
+    bytes: int
+
+
+class Build(BaseModel):
+    id: str
+    status: Status
+    name: str
+    labels: dict[str, str]
+    module: str
+    weights: str | None
+    samples: list[str]
+    options: dict[str, object]
+    """Those that differ from the defaults."""
+    single_engine: bool
+
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    attempts: int
+    worker: str | None
+    stages: list[Stage]
+    peak_memory_bytes: int | None
+    """Of the process that built it."""
+
+    cached: bool
+    """The result is that of an earlier build."""
+    error: Problem | None
+    checks: list[Check]
+    target: Target | None
+    segments: list[str]
+    """The backend of each segment, in run order; `["tensorrt"]` is a single engine."""
+    files: list[File]
+    evicted: bool
+    """Its files were removed to keep the store within its size limit."""
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class BuildPage(BaseModel):
+    builds: list[Build]
+    """Newest first."""
+    next_cursor: str | None
+
+
+class Signature(BaseModel):
+    module: str
+    """The module's SHA-256, to build it without sending it again."""
+    inputs: list[Argument]

@@ -1,0 +1,73 @@
+"""What a service tells about itself."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from hlo2trt.manifest import Target
+
+NodeState = Literal["ready", "draining", "broken"]
+
+
+class Readiness(BaseModel):
+    ready: bool
+    checks: dict[str, str]
+    """For each part of the service, `ok` or what is wrong with it."""
+
+
+class Activity(BaseModel):
+    build: str | None
+    """Absent for a dry run."""
+    name: str
+    stage: str | None
+    started_at: datetime
+
+
+class Node(BaseModel):
+    """A process that builds: the service itself, or one `hlo2trt worker`."""
+
+    id: str
+    state: NodeState
+    workers: int
+    """How many builds it runs at once."""
+    targets: list[Target]
+    running: list[Activity]
+
+
+class Minute(BaseModel):
+    at: datetime
+    succeeded: int = 0
+    failed: int = 0
+    cached: int = 0
+    """Those of `succeeded` that came from the cache."""
+    mean_build_seconds: float | None = None
+    queued: int | None = None
+    """The most that waited; absent if the service was not running."""
+    stored_bytes: int | None = None
+
+
+class ServiceStatus(BaseModel):
+    healthy: bool
+    reasons: list[str]
+    """Why it is not healthy."""
+    version: str
+    farm: bool
+    targets: list[Target]
+    nodes: list[Node]
+
+    queued: int
+    running: int
+    max_queued: int
+
+    stored_bytes: int
+    max_storage_bytes: int
+    disk_free_bytes: int
+    disk_total_bytes: int
+
+    cache_hit_rate: float | None
+    """This and the fields below cover the last hour."""
+    median_build_seconds: float | None
+    p95_build_seconds: float | None
+    history: list[Minute]
+    """Oldest first."""

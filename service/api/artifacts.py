@@ -1,0 +1,115 @@
+"""Routes that download what a build made."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Path, Request, Response
+
+from hlo2trt.builds import Build
+from hlo2trt.errors import ConflictError, EvictedError, NotFoundError
+from hlo2trt.manifest import Manifest
+from service.api.context import Service, StoredBuild
+from service.api.downloads import Download, described, hold, serve
+from service.jobs.system import Jobs
+from service.storage import archive
+from service.storage.blobs import Blob
+
+JSON, ZIP = "application/json", "application/zip"
+
+router = APIRouter(prefix="/v1/builds/{id}", tags=["Results"])
+
+Route = TypeVar("Route", bound=Callable[..., Response])
+
+
+def download_route(path: str, responses: dict[int | str, Any]) -> Callable[[Route], Route]:
+    def register(route: Route) -> Route:
+        router.get(path, response_class=Response, responses=responses)(route)
+        router.head(path, include_in_schema=False)(route)
+        return route
+
+    return register
+
+
+@download_route("/engine", described())
+def get_engine(request: Request, service: Service, build: StoredBuild) -> Response:
+    """The serialized engine, if the whole module became one."""
+    return serve(request, service.jobs, engine(service.jobs, build))
+
+
+@download_route("/bundle", described(ZIP))
+def get_bundle(request: Request, service: Service, build: StoredBuild) -> Response:
+    """A zip of `manifest.json` and one file for each segment."""
+    jobs = service.jobs
+    names = ["manifest.json", *(segment.file for segment in manifest(jobs, build).segments)]
+    members = {name: stored(build, name) for name in names}
+    if known := jobs.records.seal(build.id):
+        seal = archive.Seal(**known)
+    else:
+        hold(jobs, list(members.values()))
+        seal = archive.seal(members, jobs.blobs.store.open)
+        jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
+    parts = archive.zip_parts(members, seal.crcs)
+    return serve(request, jobs, Download(parts, seal.sha256, f"{stem(build)}.zip", ZIP))
+
+
+@download_route("/manifest", described(JSON, "Manifest"))
+def get_manifest(request: Request, service: Service, build: StoredBuild) -> Response:
+    """The bundle's `manifest.json`: signature, profiles, segments and target."""
+    return serve(request, service.jobs, single(build, "manifest.json", JSON))
+
+
+@download_route("/plan", described(JSON, "Plan"))
+def get_plan(request: Request, service: Service, build: StoredBuild) -> Response:
+    """The segments, their ops and shapes, and why any op fell back."""
+    return serve(request, service.jobs, single(build, "plan.json", JSON))
+
+
+@download_route("/samples/{k}/outputs", described())
+def get_sample_outputs(
+    request: Request, service: Service, build: StoredBuild, k: Annotated[int, Path(ge=0)]
+) -> Response:
+    """An `.npz` of the outputs for the k-th sample, from 0."""
+    return serve(request, service.jobs, single(build, f"sample-{k}.npz"))
+
+
+def engine(jobs: Jobs, build: Build) -> Download:
+    segments = manifest(jobs, build).segments
+    if build.segments != ["tensorrt"]:
+        raise ConflictError(
+            f"The build is not one engine but {len(segments)} segment(s): "
+            f"{', '.join(build.segments)}. Download /v1/builds/{build.id}/bundle instead."
+        )
+    return dataclasses.replace(single(build, segments[0].file), filename=f"{stem(build)}.engine")
+
+
+def manifest(jobs: Jobs, build: Build) -> Manifest:
+    return Manifest.model_validate_json(read(jobs, build, "manifest.json"))
+
+
+def read(jobs: Jobs, build: Build, name: str) -> bytes:
+    """A small file's bytes."""
+    hold(jobs, parts := [stored(build, name)])
+    return b"".join(archive.read(parts, jobs.blobs.store.open))
+
+
+def single(build: Build, name: str, media_type: str = Download.media_type) -> Download:
+    blob = stored(build, name)
+    return Download([blob], blob.sha256, f"{stem(build)}.{name}", media_type)
+
+
+def stored(build: Build, name: str) -> Blob:
+    for file in build.files:
+        if file.name == name:
+            return Blob(file.sha256, file.bytes)
+    if build.status != "succeeded":
+        raise ConflictError(f"There is no {name}: the build's status is {build.status}.")
+    if build.evicted:
+        raise EvictedError("The build's files were evicted to make room. Submit it again.")
+    raise NotFoundError(f"The build has no {name}.")
+
+
+def stem(build: Build) -> str:
+    name = PurePosixPath(build.name.replace("\\", "/")).name
+    return PurePosixPath(name.removesuffix(".gz").removesuffix(".zst")).stem.lstrip(".") or "module"

@@ -1,0 +1,104 @@
+"""The commands that keep running: `serve` and `worker`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from pydantic import ValidationError
+
+from hlo2trt.errors import Cause, InvalidOptionsError, UnavailableError
+from service import logs
+from service.settings import Settings
+
+DataDir = Annotated[
+    Path | None,
+    typer.Option(help="Where jobs and files are kept.", show_default="hlo2trt-data"),
+]
+Workers = Annotated[int | None, typer.Option(help="Builds to run at once.", show_default="2")]
+LogLevel = Annotated[
+    Literal["debug", "info", "warning", "error"] | None, typer.Option(show_default="info")
+]
+LogFormat = Annotated[
+    Literal["json", "text"] | None, typer.Option(show_default="text on a terminal, else json")
+]
+
+
+def serve(
+    host: Annotated[str | None, typer.Option(show_default="127.0.0.1")] = None,
+    port: Annotated[
+        int | None, typer.Option(help="0 picks a free one.", show_default="8000")
+    ] = None,
+    data_dir: DataDir = None,
+    workers: Workers = None,
+    allow_unauthenticated: Annotated[
+        bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback with no key.")
+    ] = False,
+    log_level: LogLevel = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Run the HTTP service. Other settings come from HLO2TRT_* variables."""
+    settings = read_settings(
+        host=host,
+        port=port,
+        data_dir=data_dir,
+        workers=workers,
+        allow_unauthenticated=allow_unauthenticated or None,
+        log_level=log_level,
+        log_format=log_format,
+    )
+    with _running(settings):
+        from service.api import server
+
+        server.serve(settings)
+
+
+def worker(
+    data_dir: DataDir = None,
+    workers: Workers = None,
+    log_level: LogLevel = None,
+    log_format: LogFormat = None,
+) -> None:
+    """Run builds for a farm, whose three URLs come from HLO2TRT_* variables."""
+    settings = read_settings(
+        data_dir=data_dir, workers=workers, log_level=log_level, log_format=log_format
+    )
+    with _running(settings):
+        from service.worker import work
+
+        work(settings)
+
+
+def read_settings(**flags: Any) -> Settings:
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise InvalidOptionsError.because(*map(_setting_at_fault, error.errors())) from None
+
+
+def _setting_at_fault(error: Any) -> Cause:
+    where = "".join(f"HLO2TRT_{name.upper()}: " for name in error["loc"][:1])
+    return Cause(message=where + error["msg"].removeprefix("Value error, "))
+
+
+@contextmanager
+def _running(settings: Settings) -> Iterator[None]:
+    import sqlalchemy.exc
+
+    logs.configure(settings.log_level, settings.log_format or _usual_format())
+    try:
+        yield
+    except sqlalchemy.exc.DatabaseError as error:
+        raise UnavailableError(f"The database cannot be opened: {error.orig}") from None
+    except ModuleNotFoundError as error:
+        if error.name not in ("celery", "obstore", "psycopg"):
+            raise
+        raise UnavailableError(
+            "Those settings need the extra: pip install 'hlo2trt[farm]'"
+        ) from None
+
+
+def _usual_format() -> Literal["json", "text"]:
+    return "text" if sys.stderr.isatty() else "json"

@@ -1,0 +1,39 @@
+"""The folder that one process keeps its files in."""
+
+import fcntl
+import shutil
+import socket
+import tempfile
+import uuid
+from pathlib import Path
+
+from hlo2trt.errors import UnavailableError
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self.path = path.resolve()
+        self._lock = (self.path / "node").open("a+")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise UnavailableError(
+                f"Another hlo2trt process is using {path}. Give each its own --data-dir."
+            ) from None
+        # The name outlasts the process, so that its successor can take back its builds at once.
+        if not self._lock.tell():
+            print(f"{socket.gethostname()}-{uuid.uuid4().hex[:6]}", file=self._lock, flush=True)
+        self.node_id = (self.path / "node").read_text().strip()
+
+        self._scratch = self.path / "scratch"
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.mkdir(exist_ok=True)
+
+    def scratch(self) -> tempfile.TemporaryDirectory[str]:
+        """On the same disk as the blobs, so that storing a file only renames it."""
+        return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
+
+    def close(self) -> None:
+        self._lock.close()

@@ -1,0 +1,1 @@
+"""Builds from request to result. The job table is the truth; everything else only hurries it."""

@@ -1,0 +1,90 @@
+"""Build options as people write them: a JSON document, plus flags or query parameters."""
+
+import codecs
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from hlo2trt.errors import Cause, Error, InvalidOptionsError, InvalidRequestError
+from hlo2trt.options import Options
+
+
+def read_options(
+    document: dict[str, Any],
+    *,
+    dims: Sequence[str] = (),
+    min_shapes: str | None = None,
+    opt_shapes: str | None = None,
+    max_shapes: str | None = None,
+    **flags: Any,
+) -> Options:
+    """The options in `document`, overridden by each flag that was given."""
+    given: dict[str, Any] = document | {k: v for k, v in flags.items() if v is not None and v != []}
+    if dims and isinstance(given.setdefault("dims", {}), dict):
+        given["dims"] = given["dims"] | read_pairs(dims, example="batch=1:8:32")
+    if min_shapes or opt_shapes or max_shapes:
+        given["profiles"] = [_profile(*map(_shapes, (min_shapes, opt_shapes, max_shapes)))]
+    try:
+        return Options.model_validate(given)
+    except ValidationError as error:
+        raise InvalidOptionsError.because(*causes(error.errors())) from None
+
+
+def read_pairs(pairs: Iterable[str], example: str) -> dict[str, str]:
+    found = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise InvalidRequestError(f"{pair!r} has no '='. Write it as {example}.")
+        found[key] = value
+    return found
+
+
+def causes(errors: Iterable[Mapping[str, Any]]) -> list[Cause]:
+    """Pydantic's complaints, each as `where: what`."""
+    found = []
+    for error in errors:
+        what = "unknown name" if error["type"] == "extra_forbidden" else error["msg"]
+        where = ".".join(str(part) for part in error["loc"])
+        found.append(Cause(message=f"{where}: {what}" if where else what))
+    return found
+
+
+def read_json(document: bytes | str | None, refusal: type[Error], what: str) -> dict[str, Any]:
+    """A JSON object, or nothing. From bytes, `json` detects a BOM and UTF-16 by itself."""
+    data = document.encode(errors="replace") if isinstance(document, str) else document
+    if not data or not data.removeprefix(codecs.BOM_UTF8).strip():
+        return {}
+    try:
+        given = json.loads(data)
+        json.dumps(given, ensure_ascii=False).encode()  # Refuses half of a surrogate pair.
+    except (ValueError, RecursionError) as error:
+        raise refusal(f"{what} cannot be read as JSON: {error}.") from None
+    if not isinstance(given, dict):
+        raise refusal(f"{what} must be a JSON object.")
+    return given
+
+
+def _shapes(text: str | None) -> dict[str, list[int]]:
+    """trtexec's spelling: `in0:1x3x224x224,in1:1x8`."""
+    shapes = {}
+    for item in text.split(",") if text else ():
+        name, _, sizes = item.strip().rpartition(":")
+        lengths = [] if sizes == "scalar" else sizes.split("x")
+        if not name or not all(n.isdecimal() and len(n) < 20 for n in lengths):
+            raise InvalidOptionsError(f"{item!r} is not a shape. Write it as in0:1x3x224x224.")
+        shapes[name.strip("'\"")] = [int(n) for n in lengths]
+    return shapes
+
+
+def _profile(*bounds: dict[str, list[int]]) -> dict[str, dict[str, list[int]]]:
+    """As in trtexec, a missing min or max is the opt shape; a missing opt is the max."""
+    low, usual, high = bounds
+    if lonely := low.keys() - usual.keys() - high.keys():
+        raise InvalidOptionsError(f"{min(lonely)} has a min shape but no opt or max shape.")
+    return {
+        name: {"min": low.get(name, opt), "opt": opt, "max": high.get(name, opt)}
+        for name, opt in (high | usual).items()
+    }
