@@ -18,7 +18,8 @@ from hlo2trt.errors import InvalidInputError, LimitExceededError
 __all__ = ["read_npz", "write_npz"]
 
 _File = str | os.PathLike[str] | IO[bytes]
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, TokenError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+_BAD_HEADER = (ValueError, TypeError, SyntaxError, TokenError)
 
 
 def read_npz(path: _File, max_bytes: int | None = None) -> dict[str, NDArray[Any]]:
@@ -35,9 +36,9 @@ def read_npz(path: _File, max_bytes: int | None = None) -> dict[str, NDArray[Any
                 entry.filename.removesuffix(".npy"): _read_array(archive, entry)
                 for entry in archive.infolist()
             }
-    except _DAMAGE as error:
+    except (*_DAMAGE, *_BAD_HEADER) as error:
         raise InvalidInputError(
-            f"This is not an .npz file of numeric arrays, as numpy.savez writes: {error}."
+            f"Cannot read this as an .npz file of arrays, as numpy.savez writes: {error}."
         ) from error
 
 
@@ -46,9 +47,8 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any
         raise ValueError(f"'{entry.filename}' is compressed with something other than deflate")
     with archive.open(entry) as file:
         is_short = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(
-            file
-        )
+        read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
         if dtype.hasobject:
             raise ValueError(f"'{entry.filename}' holds pickled objects")
         # NumPy allocates what the header claims before it reads anything.

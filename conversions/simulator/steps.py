@@ -149,7 +149,7 @@ class LoopStep:
 
     def _iterate(self, values: Values) -> dict[Node, list[Array]]:
         limits = self._limits
-        count = limits.count and int(values[limits.count])
+        count = int(values[limits.count]) if limits.count else None
         if count is not None and count < 0:
             raise SimulationError(f"The trip count of {self._loop} is {count}.")
         for expected, initial, _ in self._carried:

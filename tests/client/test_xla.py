@@ -73,8 +73,8 @@ def test_solver_calls_run():
 
 
 def test_the_module_s_shape_assertions_hold():
-    program = XlaProgram(exported(lambda x: x.reshape(-1, 2), "2*n").mlir_module_serialized)
-    with pytest.raises(InvalidInputError, match=r"does not take shapes \[3\].*remainder 1"):
+    program = XlaProgram(exported(jnp.sum, "2*n").mlir_module_serialized)
+    with pytest.raises(InvalidInputError, match=r"(?s)does not take shapes \[3\].*remainder 1"):
         program([np.zeros(3, np.float32)])
 
 

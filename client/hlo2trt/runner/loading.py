@@ -26,7 +26,10 @@ def load(
             _require("jax", "jax")
             from hlo2trt.runner.xla import XlaSegment
 
-            executors.append(XlaSegment(segment, content, device))
+            executor = XlaSegment(segment, content, device)
+            if executor.on_gpu:
+                _require("cuda.bindings", "cuda-bindings")
+            executors.append(executor)
         else:
             _check_options(manifest, allow_host_code)
             backend = manifest.target.backend

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.dlpack
 import numpy as np
 from jax.extend import backend
 from jax.extend.mlir import refine_polymorphic_shapes
@@ -68,10 +69,10 @@ class XlaSegment:
 
     def __init__(self, segment: Segment, module: bytes, device: int = 0) -> None:
         # LAPACK's custom calls exist only on the CPU.
-        self._on_gpu = jax.default_backend() == "gpu" and b"lapack_" not in module
+        self.on_gpu = jax.default_backend() == "gpu" and b"lapack_" not in module
         host = [position for position, spec in enumerate(segment.inputs) if spec.host]
         self._segment = segment
-        self._program = XlaProgram(module, host, jax.devices()[device] if self._on_gpu else None)
+        self._program = XlaProgram(module, host, jax.devices()[device] if self.on_gpu else None)
 
     def __call__(self, inputs: Mapping[str, Value], profile: int) -> dict[str, Value]:
         with jax.enable_x64(True):
@@ -79,12 +80,12 @@ class XlaSegment:
                 [self._to_jax(inputs[s.name]) for s in self._segment.inputs]
             )
             return {
-                spec.name: borrow(result) if self._on_gpu else np.array(result)
+                spec.name: borrow(result) if self.on_gpu else np.array(result)
                 for spec, result in zip(self._segment.outputs, results)
             }
 
     def _to_jax(self, value: Value) -> Any:
-        shared = self._on_gpu and isinstance(value, DeviceArray)
+        shared = self.on_gpu and isinstance(value, DeviceArray)
         return jax.dlpack.from_dlpack(value) if shared else np.asarray(value)
 
 

@@ -63,7 +63,7 @@ def gather(node: Node) -> Kernel:
             return along_axis(data, indices, axis, dynamic[axis])
         count = np.broadcast_shapes(data.shape[:1], indices.shape[:1])
         pairs = zip(*(np.broadcast_to(each, count + each.shape[1:]) for each in (data, indices)))
-        return np.stack([along_axis(*pair, axis - 1, dynamic[axis]) for pair in pairs])
+        return np.stack([along_axis(row, picks, axis - 1, dynamic[axis]) for row, picks in pairs])
 
     return run
 
@@ -98,6 +98,6 @@ def one_hot(node: Node) -> Kernel:
     def run(indices: Array, values: Array, depth: Array) -> Array:
         classes = depth.item()
         hot = np.where(indices < 0, indices + classes, indices)[..., None] == np.arange(classes)
-        return np.moveaxis(np.where(hot, values[1], values[0]), -1, axis)
+        return np.asarray(np.moveaxis(np.where(hot, values[1], values[0]), -1, axis))
 
     return run

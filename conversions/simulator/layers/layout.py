@@ -130,7 +130,7 @@ def _slice(
             raise SimulationError(f"it reads {start} to {last} of axis {axis}, of size {length}")
         else:
             x = _sample(x, axis, start + stride * np.arange(size), mode, filler)
-    x = x[(*index, ...)]
+    x = np.asarray(x[tuple(index)])
     return x if list(x.shape) == result_shape else np.broadcast_to(x, result_shape)
 
 

@@ -8,6 +8,16 @@ from conversions.simulator.nodes import Node, SimulationError
 from conversions.simulator.numerics import Array, Kernel, narrowing
 
 
+def _for_blas(x: Array) -> Array:
+    """NumPy multiplies a matrix that is in neither row nor column order in a slow loop."""
+    strides = x.strides[-2:]
+    return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
+
+
+def _product(lhs: Array, rhs: Array) -> Array:
+    return np.asarray(_for_blas(lhs) @ _for_blas(rhs))
+
+
 @simulates("MATRIX_MULTIPLY")
 def matrix_multiply(node: Node) -> Kernel:
     left, right = node.layer.op0.name, node.layer.op1.name
@@ -16,7 +26,7 @@ def matrix_multiply(node: Node) -> Kernel:
     def run(a: Array, b: Array) -> Array:
         a = a[..., None, :] if left == "VECTOR" else a.mT if left == "TRANSPOSE" else a
         b = b[..., None] if right == "VECTOR" else b.mT if right == "TRANSPOSE" else b
-        return np.squeeze(a @ b, vector_axes)
+        return np.squeeze(_product(a, b), vector_axes)
 
     return narrowing(run, node.operand(0).dtype)
 
@@ -37,13 +47,13 @@ def attention(node: Node) -> Kernel:
 
     def run(query: Array, key: Array, value: Array, mask: Array | None = None, *_: None) -> Array:
         key, value = (each.repeat(query.shape[1] // each.shape[1], 1) for each in (key, value))
-        scores = query @ key.mT
+        scores = _product(query, key.mT)
         if causal != "NONE":
             rows, columns = scores.shape[-2:]
             mask = np.tri(rows, columns, columns - rows if causal == "LOWER_RIGHT" else 0, bool)
         if mask is not None:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
-        return np.asarray((softmax_along(scores, -1) if normalizes else scores) @ value)
+        return _product(softmax_along(scores, -1) if normalizes else scores, value)
 
     return narrowing(run, node.operand(0).dtype)
 
@@ -58,3 +68,23 @@ def causal_kind(settings: object) -> str:
 @simulates("ATTENTION_OUTPUT")
 def attention_output(node: Node) -> Kernel:
     return lambda result: result
+
+
+@simulates("ROTARY_EMBEDDING")
+def rotary_embedding(node: Node) -> Kernel:
+    interleaved, rotated = node.layer.interleaved, node.layer.rotary_embedding_dim
+
+    def run(x: Array, cos: Array, sin: Array, positions: Array | None = None) -> Array:
+        if positions is not None:
+            if positions.size and positions.min() < 0:
+                raise SimulationError("a position is negative")
+            cos, sin = cos[positions], sin[positions]
+        cos, sin, size = cos[:, None], sin[:, None], rotated or x.shape[-1]
+        places = np.arange(size)
+        real, imaginary = places.reshape(-1, 2).T if interleaved else places.reshape(2, -1)
+        result = x.copy()
+        result[..., real] = x[..., real] * cos - x[..., imaginary] * sin
+        result[..., imaginary] = x[..., real] * sin + x[..., imaginary] * cos
+        return result
+
+    return narrowing(run, node.operand(0).dtype)

@@ -32,7 +32,7 @@ def reduce(node: Node) -> Kernel:
         wide = np.float64 if combine is np.add and not is_integer(dtype) else x.dtype
         total = combine.reduce(x, axes, wide, keepdims=keep, initial=initial)
         if name == "AVG":
-            total = total / math.prod(x.shape[axis] for axis in axes)
+            total = total / np.float64(math.prod(x.shape[axis] for axis in axes))
         return np.asarray(total).astype(x.dtype, copy=False)
 
     return narrowing(run, dtype)
@@ -86,6 +86,7 @@ def softmax(node: Node) -> Kernel:
 def normalization(node: Node) -> Kernel:
     layer = node.layer
     axes, epsilon, groups = axes_of(layer.axes), layer.epsilon, layer.num_groups
+    by_channel = getattr(layer, "is_v2", False)  # The first version scales whole groups.
 
     def standardize(x: Array, axes: tuple[int, ...]) -> Array:
         if not x.size:
@@ -97,10 +98,12 @@ def normalization(node: Node) -> Kernel:
     def run(x: Array, scale: Array, bias: Array) -> Array:
         if groups == 1:
             return np.asarray(standardize(x, axes) * scale + bias)
+        if axes != tuple(range(2, x.ndim)):
+            raise SimulationError("with groups, its axes must be all those after the channels")
         batch, channels, *rest = x.shape
         grouped = x.reshape(batch, groups, channels // groups, *rest)
-        result = standardize(grouped, (2, *(axis + 1 for axis in axes if axis > 1)))
-        if scale.shape[1] == groups:  # The first version of the layer scales whole groups.
+        result = standardize(grouped, tuple(range(2, grouped.ndim)))
+        if not by_channel:
             scale, bias = (each.repeat(channels // groups, 1) for each in (scale, bias))
         return np.asarray(result.reshape(x.shape) * scale + bias)
 

@@ -18,16 +18,15 @@ def _sources(before: int, after: int, transformation: str) -> Array:
     """Where in the input each position of the output lies."""
     positions = np.arange(after)
     if transformation == "ALIGN_CORNERS":
-        return positions * (before - 1) / max(after - 1, 1)
-    if transformation == "ASYMMETRIC":
-        return positions * before / after
-    return (positions + 0.5) * before / after - 0.5
+        return np.asarray(positions * (before - 1) / max(after - 1, 1))
+    centre = 0.5 if transformation == "HALF_PIXEL" else 0
+    return np.asarray((positions + centre) * before / after - centre)
 
 
 def _cubic(distance: Array, a: float) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.where(distance <= 1, near, far)
+    return np.asarray(np.where(distance <= 1, near, far))
 
 
 @simulates("RESIZE")
@@ -45,7 +44,7 @@ def resize(node: Node) -> Kernel:
         if size == 1 and lone_pixel_is_first:
             sources = np.zeros(1)
         if mode == "NEAREST":
-            return x.take(nearest(sources).astype(int), axis, mode="clip")
+            return np.asarray(x.take(nearest(sources).astype(int), axis, mode="clip"))
         offsets = [0, 1] if mode == "LINEAR" else [-1, 0, 1, 2]
         taps = np.floor(sources).astype(int)[:, None] + offsets
         distance = np.abs(taps - sources[:, None])

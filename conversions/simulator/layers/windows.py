@@ -67,7 +67,8 @@ class Window:
 def _pad(x: Array, padding: Padding, filler: float) -> Array:
     """Pads the last axes; a negative amount crops."""
     sizes = x.shape[-len(padding) :]
-    x = x[(..., *(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(sizes, padding)))]
+    kept: Any = (..., *(slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(sizes, padding)))
+    x = x[kept]
     widths = [(0, 0)] * (x.ndim - len(padding)) + [(max(a, 0), max(b, 0)) for a, b in padding]
     return np.pad(x, widths, constant_values=filler) if any(map(any, widths)) else x
 
