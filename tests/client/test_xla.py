@@ -67,6 +67,21 @@ def test_a_host_argument_may_be_a_scalar_of_any_integer_type(name, value):
     assert XlaProgram(text.encode(), host=[0])([value]) == [value]
 
 
+def test_one_composite_takes_several_shapes():
+    text = """
+    func.func @main(%x: T, %y: T) -> (T, T) {
+      %0 = stablehlo.composite "my.negate" %x {decomposition = @negate} : (T) -> T
+      %1 = stablehlo.composite "my.negate" %y {decomposition = @negate} : (T) -> T
+      return %0, %1 : T, T
+    }
+    func.func private @negate(%x: T) -> T { %0 = stablehlo.negate %x : T \n return %0 : T }"""
+    program = XlaProgram(text.replace("T", "tensor<?xi32>").encode())
+    assert [each.tolist() for each in program([np.int32([1]), np.int32([2, 3])])] == [
+        [-1],
+        [-2, -3],
+    ]
+
+
 def test_solver_calls_run():
     module = exported(jnp.linalg.cholesky, "n, n").mlir_module_serialized
     assert XlaProgram(module)([np.float32([[4, 0], [0, 9]])])[0].tolist() == [[2, 0], [0, 3]]

@@ -133,7 +133,9 @@ def _specialize(module: Any, arguments: Sequence[_Argument]) -> None:
         raise InvalidInputError(f"The module takes ({wanted}), not ({given}).")
     if types != declared:
         refine = f"stablehlo-refine-arguments{{types='{','.join(map(str, types))}'}}"
-        PassManager.parse(f"builtin.module({refine})").run(module.operation)
+        # Refinement enters no composite, and gives each function only one set of shapes.
+        flatten = "func.func(stablehlo-legalize-composite-to-call),inline{default-pipeline=''}"
+        PassManager.parse(f"builtin.module({flatten},{refine})").run(module.operation)
     with ir.InsertionPoint.at_block_begin(body):
         for parameter, (shape, dtype, constant) in zip(body.arguments, arguments):
             if constant:
