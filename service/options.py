@@ -2,12 +2,13 @@
 
 import codecs
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 from pydantic import ValidationError
 
-from hlo2trt.errors import Cause, Error, InvalidOptionsError, InvalidRequestError
+from hlo2trt.errors import Error, InvalidOptionsError, InvalidRequestError, from_validation
 from hlo2trt.options import Options
 
 
@@ -29,7 +30,7 @@ def read_options(
     try:
         return Options.model_validate(given)
     except ValidationError as error:
-        raise InvalidOptionsError.because(*causes(error.errors())) from None
+        raise from_validation(InvalidOptionsError, error.errors()) from None
 
 
 def read_pairs(pairs: Iterable[str], example: str) -> dict[str, str]:
@@ -42,14 +43,10 @@ def read_pairs(pairs: Iterable[str], example: str) -> dict[str, str]:
     return found
 
 
-def causes(errors: Iterable[Mapping[str, Any]]) -> list[Cause]:
-    """Pydantic's complaints, each as `where: what`."""
-    found = []
-    for error in errors:
-        what = "unknown name" if error["type"] == "extra_forbidden" else error["msg"]
-        where = ".".join(str(part) for part in error["loc"])
-        found.append(Cause(message=f"{where}: {what}" if where else what))
-    return found
+def stem(filename: str) -> str:
+    """What to call the files built from a module of that name."""
+    name = PurePosixPath(filename.replace("\\", "/")).name
+    return PurePosixPath(name.removesuffix(".gz").removesuffix(".zst")).stem.lstrip(".") or "module"
 
 
 def read_json(document: bytes | str | None, refusal: type[Error], what: str) -> dict[str, Any]:

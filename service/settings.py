@@ -10,10 +10,12 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    ValidationError,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from hlo2trt.errors import Cause, InvalidOptionsError
 from plan.limits import Limits
 
 GiB = 2**30
@@ -90,3 +92,15 @@ class Settings(BaseSettings):
             folded_bytes=self.max_folded_bytes,
             sample_seconds=self.max_sample_seconds,
         )
+
+
+def read_settings(**flags: Any) -> Settings:
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise InvalidOptionsError.because(*map(_setting_at_fault, error.errors())) from None
+
+
+def _setting_at_fault(error: Any) -> Cause:
+    where = "".join(f"HLO2TRT_{name.upper()}: " for name in error["loc"][:1])
+    return Cause(message=where + error["msg"].removeprefix("Value error, "))

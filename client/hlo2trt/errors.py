@@ -1,6 +1,7 @@
 """The errors that hlo2trt raises, and the problem details that carry them over HTTP."""
 
-from typing import ClassVar
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
@@ -39,6 +40,11 @@ class Error(Exception):
     code: ClassVar[str] = "internal_error"
     status: ClassVar[int] = 500
     title: ClassVar[str] = "Internal error"
+
+    build_id: str | None = None
+    """Set by the client when a build failed, to fetch its log and checks."""
+    retry_after: float = 0
+    """The seconds that the service asked the client to wait."""
 
     def __init__(self, detail: str, *causes: Cause) -> None:
         super().__init__(detail, *causes)
@@ -191,3 +197,13 @@ def from_problem(problem: Problem) -> Error:
     """The error that a problem stands for; a plain `Error` for a code from a newer service."""
     kinds = {kind.code: kind for kind in Error.__subclasses__()}
     return kinds.get(problem.code, Error)(problem.detail, *problem.causes)
+
+
+def from_validation(kind: type[Error], complaints: Iterable[Mapping[str, Any]]) -> Error:
+    """An error of that kind, with each of Pydantic's complaints as `where: what`."""
+    causes = []
+    for complaint in complaints:
+        what = "unknown name" if complaint["type"] == "extra_forbidden" else complaint["msg"]
+        where = ".".join(str(part) for part in complaint["loc"])
+        causes.append(Cause(message=f"{where}: {what}" if where else what))
+    return kind.because(*causes)

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Path, Request, Response
@@ -13,8 +12,9 @@ from hlo2trt.manifest import Manifest
 from service.api.context import Service, StoredBuild
 from service.api.downloads import Download, described, hold, serve
 from service.jobs.system import Jobs
+from service.options import stem
 from service.storage import archive
-from service.storage.blobs import Blob
+from service.storage.blob import Blob
 
 JSON, ZIP = "application/json", "application/zip"
 
@@ -51,7 +51,7 @@ def get_bundle(request: Request, service: Service, build: StoredBuild) -> Respon
         seal = archive.seal(members, jobs.blobs.store.open)
         jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
     parts = archive.zip_parts(members, seal.crcs)
-    return serve(request, jobs, Download(parts, seal.sha256, f"{stem(build)}.zip", ZIP))
+    return serve(request, jobs, Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP))
 
 
 @download_route("/manifest", described(JSON, "Manifest"))
@@ -81,7 +81,9 @@ def engine(jobs: Jobs, build: Build) -> Download:
             f"The build is not one engine but {len(segments)} segment(s): "
             f"{', '.join(build.segments)}. Download /v1/builds/{build.id}/bundle instead."
         )
-    return dataclasses.replace(single(build, segments[0].file), filename=f"{stem(build)}.engine")
+    return dataclasses.replace(
+        single(build, segments[0].file), filename=f"{stem(build.name)}.engine"
+    )
 
 
 def manifest(jobs: Jobs, build: Build) -> Manifest:
@@ -96,7 +98,7 @@ def read(jobs: Jobs, build: Build, name: str) -> bytes:
 
 def single(build: Build, name: str, media_type: str = Download.media_type) -> Download:
     blob = stored(build, name)
-    return Download([blob], blob.sha256, f"{stem(build)}.{name}", media_type)
+    return Download([blob], blob.sha256, f"{stem(build.name)}.{name}", media_type)
 
 
 def stored(build: Build, name: str) -> Blob:
@@ -108,8 +110,3 @@ def stored(build: Build, name: str) -> Blob:
     if build.evicted:
         raise EvictedError("The build's files were evicted to make room. Submit it again.")
     raise NotFoundError(f"The build has no {name}.")
-
-
-def stem(build: Build) -> str:
-    name = PurePosixPath(build.name.replace("\\", "/")).name
-    return PurePosixPath(name.removesuffix(".gz").removesuffix(".zst")).stem.lstrip(".") or "module"

@@ -15,7 +15,7 @@ from hlo2trt.errors import EvictedError, RangeError
 from service.api import problems
 from service.jobs.system import Jobs
 from service.storage import archive
-from service.storage.blobs import Blob
+from service.storage.blob import Blob
 
 BINARY = "application/octet-stream"
 

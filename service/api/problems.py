@@ -7,8 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from hlo2trt.errors import Error, InvalidRequestError, Problem
-from service.options import causes
+from hlo2trt.errors import Error, InvalidRequestError, Problem, from_validation
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -47,7 +46,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        return reply(InvalidRequestError.because(*causes(error.errors())).problem)
+        return reply(from_validation(InvalidRequestError, error.errors()).problem)
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:

@@ -16,13 +16,14 @@ from hlo2trt.errors import (
     InvalidOptionsError,
     InvalidRequestError,
     UnavailableError,
+    from_validation,
 )
 from hlo2trt.options import Backend
 from service.api.uploads import Form, Spool, Text, pump
 from service.builder.messages import Kind
-from service.options import causes, read_json, read_options, read_pairs
+from service.options import read_json, read_options, read_pairs
 from service.runtime import Runtime
-from service.storage.blobs import Blob
+from service.storage.blob import Blob
 
 
 class Parameters(BaseModel):
@@ -196,4 +197,4 @@ def _describe(given: dict[str, Any], parameters: Parameters) -> BuildRequest:
     try:
         return BuildRequest.model_validate(given | changes)
     except ValidationError as error:
-        raise InvalidRequestError.because(*causes(error.errors())) from None
+        raise from_validation(InvalidRequestError, error.errors()) from None

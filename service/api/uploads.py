@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from hlo2trt.errors import InvalidRequestError, LimitExceededError
 from service.settings import Settings
-from service.storage.blobs import Blob
+from service.storage.blob import Blob
 
 BATCH_BYTES = 2 * 2**20
 MAX_TEXT_BYTES = 4 * 2**20

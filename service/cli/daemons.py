@@ -4,14 +4,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
-from pydantic import ValidationError
 
-from hlo2trt.errors import Cause, InvalidOptionsError, UnavailableError
+from hlo2trt.errors import UnavailableError
 from service import logs
-from service.settings import Settings
+from service.settings import Settings, read_settings
 
 DataDir = Annotated[
     Path | None,
@@ -69,18 +68,6 @@ def worker(
         from service.worker import work
 
         work(settings)
-
-
-def read_settings(**flags: Any) -> Settings:
-    try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
-    except ValidationError as error:
-        raise InvalidOptionsError.because(*map(_setting_at_fault, error.errors())) from None
-
-
-def _setting_at_fault(error: Any) -> Cause:
-    where = "".join(f"HLO2TRT_{name.upper()}: " for name in error["loc"][:1])
-    return Cause(message=where + error["msg"].removeprefix("Value error, "))
 
 
 @contextmanager

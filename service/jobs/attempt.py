@@ -19,7 +19,7 @@ from service.jobs.leases import Job, Progress
 from service.jobs.nodes import Lane
 from service.jobs.results import Result
 from service.jobs.system import Jobs
-from service.storage.blobs import Blob
+from service.storage.blob import Blob
 
 REPORT_SECONDS = 0.2
 

@@ -18,7 +18,8 @@ from service.builder.messages import Kind
 from service.database import Database
 from service.database.tables import builds, files
 from service.jobs.results import INPUT, Result
-from service.storage.blobs import Blob, Blobs
+from service.storage.blob import Blob
+from service.storage.catalogue import Blobs
 
 TIMING_CACHE = "timing.cache"
 

@@ -7,7 +7,7 @@ import sqlalchemy as sql
 
 from service.database.tables import blobs, builds, files
 from service.jobs.system import Jobs
-from service.storage.blobs import UNLISTED
+from service.storage.catalogue import UNLISTED
 
 BATCH = 200
 

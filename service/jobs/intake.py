@@ -27,7 +27,8 @@ from service.jobs.records import UNFINISHED, Records, count_builds
 from service.jobs.results import INPUT, Counters, Result, list_files, settle, tally
 from service.jobs.signals import Signals
 from service.settings import Settings
-from service.storage.blobs import Blob, Blobs
+from service.storage.blob import Blob
+from service.storage.catalogue import Blobs
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from hlo2trt.manifest import Target
 from hlo2trt.report import Check
 from service.database import Database
 from service.database.tables import builds, counters, files, log_chunks
-from service.storage.blobs import Blob
+from service.storage.blob import Blob
 
 INPUT = "input/"
 """Starts the name of each uploaded file that a build lists."""

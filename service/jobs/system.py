@@ -12,7 +12,7 @@ from service.jobs.records import Records
 from service.jobs.results import Counters
 from service.jobs.signals import Signals
 from service.settings import Settings
-from service.storage.blobs import Blobs
+from service.storage.catalogue import Blobs
 from service.storage.store import FolderStore, Store
 
 

@@ -4,6 +4,7 @@ The headers are written here, not by `zipfile`, because they must be known witho
 members, and must be the same bytes on every replica and every version of Python.
 """
 
+import functools
 import hashlib
 import struct
 import zlib
@@ -11,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from service.storage.blobs import Blob
+from service.storage.blob import Blob
 from service.storage.store import Reader
 
 CHUNK_BYTES = 4 * 2**20
@@ -31,17 +32,18 @@ class Seal:
     sha256: str
 
 
+def crcs(members: dict[str, Blob], open_blob: Open) -> list[int]:
+    return [
+        functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), read([blob], open_blob), 0)
+        for blob in members.values()
+    ]
+
+
 def seal(members: dict[str, Blob], open_blob: Open) -> Seal:
-    crcs = []
-    for blob in members.values():
-        crc = 0
-        for chunk in read([blob], open_blob):
-            crc = zlib.crc32(chunk, crc)
-        crcs.append(crc)
-    digest = hashlib.sha256()
-    for chunk in read(zip_parts(members, crcs), open_blob):
+    checksums, digest = crcs(members, open_blob), hashlib.sha256()
+    for chunk in read(zip_parts(members, checksums), open_blob):
         digest.update(chunk)
-    return Seal(crcs, digest.hexdigest())
+    return Seal(checksums, digest.hexdigest())
 
 
 def zip_parts(members: dict[str, Blob], crcs: Sequence[int]) -> list[Part]:

@@ -4,15 +4,14 @@ A blob stays while a build lists it, and for a grace period after it was last to
 about to use one touches it first, so there is no moment at which it can vanish from under them.
 """
 
-import hashlib
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy as sql
 
 from service.database import Database
 from service.database.tables import blobs, files
+from service.storage.blob import Blob
 from service.storage.store import Store
 
 UNLISTED = ~sql.exists().where(files.c.sha256 == blobs.c.sha256)
@@ -23,17 +22,6 @@ _TOUCH = (
     .values(touched_at=sql.bindparam("now"))
     .returning(blobs.c.bytes)
 )
-
-
-@dataclass(frozen=True)
-class Blob:
-    sha256: str
-    bytes: int
-
-    @classmethod
-    def of(cls, path: Path) -> "Blob":
-        with path.open("rb") as file:
-            return cls(hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
 
 
 class Blobs:

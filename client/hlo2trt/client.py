@@ -1,0 +1,318 @@
+"""The client of an hlo2trt service."""
+
+import contextlib
+import io
+import os
+import ssl
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+
+from hlo2trt.builds import Build, BuildPage, BuildRequest, Signature, Status
+from hlo2trt.errors import (
+    BuildCancelledError,
+    Error,
+    InvalidOptionsError,
+    InvalidRequestError,
+    UnavailableError,
+    from_problem,
+    from_validation,
+)
+from hlo2trt.files import Content, Module, Sample, StrPath, Upload, replacing
+from hlo2trt.manifest import Manifest, Target
+from hlo2trt.options import Options
+from hlo2trt.progress import OnProgress, Progress, reporting
+from hlo2trt.report import OpSupport, Plan
+from hlo2trt.status import ServiceStatus
+from hlo2trt.transport import Transport
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+POLL_SECONDS = 30
+
+AnyOptions = Options | Mapping[str, Any] | None
+BuildOrId = Build | str
+
+
+class Client:
+    """`url` and `api_key` default to `HLO2TRT_SERVER` and `HLO2TRT_API_KEY`.
+
+    A call that cannot reach the service, or finds its queue full, is repeated for `retry_seconds`
+    and never starts a build twice. Threads may share one client.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        retry_seconds: float = 30,
+        verify: ssl.SSLContext | bool = True,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self._transport = Transport(
+            (url or os.environ.get("HLO2TRT_SERVER") or DEFAULT_URL).strip(),
+            (api_key or os.environ.get("HLO2TRT_API_KEY", "")).strip(),
+            retry_seconds,
+            verify=verify,
+            transport=transport,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def build(
+        self,
+        module: Module,
+        output: StrPath | None = None,
+        options: AnyOptions = None,
+        *,
+        samples: Sequence[Sample] = (),
+        weights: Content | None = None,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        progress: OnProgress | bool = False,
+    ) -> Build:
+        """Builds the module, and raises its error if it fails. Ctrl-C cancels the build.
+
+        An `output` that ends in `.zip` receives the bundle; any other, the one engine.
+        """
+        as_engine = output is not None and not os.fspath(output).lower().endswith(".zip")
+        with reporting(progress) as report:
+            build = self.submit(
+                module,
+                options,
+                samples=samples,
+                weights=weights,
+                name=name,
+                labels=labels,
+                single_engine=as_engine,
+                progress=report,
+            )
+            try:
+                build = self.wait(build, progress=progress and report)
+            except KeyboardInterrupt:
+                with contextlib.suppress(Error):
+                    self.cancel(build)
+                raise
+            if build.status != "succeeded":
+                cancelled = BuildCancelledError(f"Build {build.id} was cancelled.")
+                error = from_problem(build.error) if build.error else cancelled
+                error.build_id = build.id
+                raise error
+            if output is not None:
+                download = self.download_engine if as_engine else self.download_bundle
+                download(build, output, progress=report)
+        return build
+
+    def submit(
+        self,
+        module: Module,
+        options: AnyOptions = None,
+        *,
+        samples: Sequence[Sample] = (),
+        weights: Content | None = None,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        single_engine: bool = False,
+        idempotency_key: str | None = None,
+        progress: OnProgress | bool = False,
+    ) -> Build:
+        """Starts a build without waiting for it."""
+        fields = {"labels": labels or {}, "single_engine": single_engine}
+        fields |= {"name": name} if name else {}
+        body = self._upload(module, options, weights, samples, progress, **fields)
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        reply = self._transport.request("POST", "/v1/builds", json=body, headers=headers)
+        return Build.model_validate_json(reply)
+
+    def wait(
+        self, build: BuildOrId, *, timeout: float | None = None, progress: OnProgress | bool = False
+    ) -> Build:
+        """The build once it has ended, however it ended. Raises TimeoutError after `timeout`."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        build = build if isinstance(build, Build) else self.get(build)
+        if progress and not build.finished:
+            with reporting(progress) as report, contextlib.suppress(UnavailableError):
+                self._follow(build, report, deadline)
+        while not build.finished:
+            left = max(deadline - time.monotonic(), 0)
+            build = self.get(build, wait=min(left, POLL_SECONDS))
+            if not (left or build.finished):
+                raise TimeoutError(f"Build {build.id} is still {build.status}.")
+        return build
+
+    def get(self, build: BuildOrId, *, wait: float = 0) -> Build:
+        patience = httpx.Timeout(wait + 60, connect=10)
+        reply = self._transport.request(
+            "GET", _path(build), params={"wait": wait}, timeout=patience
+        )
+        return Build.model_validate_json(reply)
+
+    def builds(
+        self,
+        *,
+        status: Status | None = None,
+        labels: Mapping[str, str] | None = None,
+        search: str = "",
+    ) -> Iterator[Build]:
+        """Every build that matches, newest first."""
+        query: dict[str, Any] = {"status": status or [], "search": search, "limit": 200}
+        query["label"] = [f"{key}={value}" for key, value in (labels or {}).items()]
+        while True:
+            reply = self._transport.request("GET", "/v1/builds", params=query)
+            yield from (page := BuildPage.model_validate_json(reply)).builds
+            if not page.next_cursor:
+                return
+            query["cursor"] = page.next_cursor
+
+    def cancel(self, build: BuildOrId) -> Build:
+        return Build.model_validate_json(self._transport.request("POST", _path(build, "/cancel")))
+
+    def retry(self, build: BuildOrId) -> Build:
+        """Starts a new build from the uploads and options of one that has ended."""
+        headers = {"Idempotency-Key": uuid.uuid4().hex}
+        reply = self._transport.request("POST", _path(build, "/retry"), headers=headers)
+        return Build.model_validate_json(reply)
+
+    def delete(self, build: BuildOrId) -> None:
+        self._transport.request("DELETE", _path(build))
+
+    def download_engine(
+        self, build: BuildOrId, path: StrPath, *, progress: OnProgress | bool = False
+    ) -> None:
+        """`path` is written whole, with its checksum verified, or not at all."""
+        self._save(_path(build, "/engine"), path, progress)
+
+    def download_bundle(
+        self, build: BuildOrId, path: StrPath, *, progress: OnProgress | bool = False
+    ) -> None:
+        self._save(_path(build, "/bundle"), path, progress)
+
+    def get_manifest(self, build: BuildOrId) -> Manifest:
+        return Manifest.model_validate_json(self._fetch(_path(build, "/manifest")).getvalue())
+
+    def get_plan(self, build: BuildOrId) -> Plan:
+        return Plan.model_validate_json(self._fetch(_path(build, "/plan")).getvalue())
+
+    def get_log(self, build: BuildOrId) -> str:
+        return self._transport.request("GET", _path(build, "/log")).decode()
+
+    def get_outputs(self, build: BuildOrId, sample: int = 0) -> dict[str, Any]:
+        """The arrays that the build computed for one of its samples."""
+        from hlo2trt.arrays import read_npz
+
+        return read_npz(self._fetch(_path(build, f"/samples/{sample:d}/outputs")))
+
+    def plan(
+        self,
+        module: Module,
+        options: AnyOptions = None,
+        *,
+        weights: Content | None = None,
+        progress: OnProgress | bool = False,
+    ) -> Plan:
+        """A dry run: how the module would be split, and why."""
+        body = self._upload(module, options, weights, (), progress)
+        return Plan.model_validate_json(self._dry_run("/v1/plans", body))
+
+    def signature(self, module: Module, options: AnyOptions = None) -> Signature:
+        """The module's inputs as it declares them, and so which of them need bounds."""
+        body = self._upload(module, options, None, (), False)
+        return Signature.model_validate_json(self._dry_run("/v1/signatures", body))
+
+    def targets(self) -> list[Target]:
+        return TypeAdapter(list[Target]).validate_json(
+            self._transport.request("GET", "/v1/targets")
+        )
+
+    def ops(self) -> list[OpSupport]:
+        return TypeAdapter(list[OpSupport]).validate_json(self._transport.request("GET", "/v1/ops"))
+
+    def status(self) -> ServiceStatus:
+        return ServiceStatus.model_validate_json(self._transport.request("GET", "/v1/status"))
+
+    def _upload(
+        self,
+        module: Module,
+        options: AnyOptions,
+        weights: Content | None,
+        samples: Sequence[Sample],
+        progress: OnProgress | bool,
+        **fields: Any,
+    ) -> dict[str, Any]:
+        """Sends the files that the service lacks, and returns the request that names them."""
+        try:
+            options = Options.model_validate(options or {})
+        except ValidationError as error:
+            raise from_validation(InvalidOptionsError, error.errors()) from None
+        main, examples = Upload.of_module(module), [Upload.of_sample(each) for each in samples]
+        parameters = [] if weights is None else [Upload.of(weights)]
+        try:
+            request = BuildRequest(
+                module=main.sha256,
+                weights=parameters[0].sha256 if parameters else None,
+                samples=[example.sha256 for example in examples],
+                options=options,
+                **{"name": main.name} | fields,
+            )
+        except ValidationError as error:
+            raise from_validation(InvalidRequestError, error.errors()) from None
+        with reporting(progress) as report:
+            for upload in (main, *parameters, *examples):
+                self._transport.upload(upload, report)
+        # Without its defaults, a newer client's request suits an older service.
+        return request.model_dump(mode="json", exclude_defaults=True)
+
+    def _dry_run(self, path: str, body: dict[str, Any]) -> bytes:
+        return self._transport.request(
+            "POST", path, json=body, timeout=httpx.Timeout(60, read=None)
+        )
+
+    def _follow(self, build: Build, report: OnProgress, deadline: float) -> None:
+        event, step = "", _step(build)
+        data: list[str] = []
+        with self._transport.stream("GET", _path(build, "/events")) as response:
+            for line in response.iter_lines():
+                field, _, value = line.partition(": ")
+                if field == "event":
+                    event, data = value, []
+                elif field == "data":
+                    data.append(value)
+                elif not line and event == "build":
+                    report(Progress(step := _step(Build.model_validate_json(data[0]))))
+                elif not line and event == "log":
+                    report(Progress(step, log="\n".join([*data, ""])))
+                event = event if line else ""
+                if time.monotonic() > deadline:
+                    return
+
+    def _save(self, route: str, path: StrPath, progress: OnProgress | bool) -> None:
+        with replacing(path) as file, reporting(progress) as report:
+            self._transport.download(route, file, report)
+
+    def _fetch(self, route: str) -> io.BytesIO:
+        self._transport.download(route, buffer := io.BytesIO(), lambda _: None)
+        buffer.seek(0)
+        return buffer
+
+
+def _path(build: BuildOrId, rest: str = "") -> str:
+    build_id = build.id if isinstance(build, Build) else build
+    if not build_id.strip("."):
+        raise InvalidRequestError(f"{build_id!r} is not a build's id.")
+    return f"/v1/builds/{quote(build_id, safe='')}{rest}"
+
+
+def _step(build: Build) -> str:
+    return build.stages[-1].name if build.stages else "queued" if not build.started_at else "read"

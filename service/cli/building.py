@@ -1,0 +1,166 @@
+"""The commands that take a module: `build` and `plan`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hlo2trt.client import Client
+from hlo2trt.errors import InvalidRequestError
+from hlo2trt.options import Options
+from hlo2trt.progress import OnProgress, reporting
+from hlo2trt.report import Plan
+from service.cli import describe, flags, local
+from service.cli.describe import Summary
+from service.cli.exits import problem_as_json
+from service.options import read_options, read_pairs, stem
+
+RETRY_SECONDS = 15
+
+
+def build(
+    module: flags.Module,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            help="A name ending in .zip gets a bundle; any other, one engine.",
+            show_default="MODULE's name with .engine",
+        ),
+    ] = None,
+    weights: flags.Weights = None,
+    samples: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--sample",
+            metavar="FILE",
+            help="An .npz of inputs, and any expected outputs.",
+            **flags.FILE,
+        ),
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare the samples, or random ones, with XLA.")
+    ] = False,
+    document: flags.Document = None,
+    entry: flags.Entry = None,
+    dims: flags.Dims = None,
+    min_shapes: flags.MinShapes = None,
+    opt_shapes: flags.OptShapes = None,
+    max_shapes: flags.MaxShapes = None,
+    precision: flags.Precision = None,
+    tf32: flags.Tf32 = None,
+    narrow_f64: flags.NarrowF64 = None,
+    fallback: flags.Fallback = None,
+    force_fallback: flags.ForceFallback = None,
+    backend: flags.BackendFlag = None,
+    gpu: flags.Gpu = None,
+    compute_capabilities: flags.ComputeCapabilities = None,
+    optimization_level: flags.OptimizationLevel = None,
+    server: flags.Server = None,
+    labels: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="KEY=VALUE", help="Kept by the server; repeatable."),
+    ] = None,
+    as_json: flags.AsJson = False,
+    quiet: flags.Quiet = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Build a TensorRT engine, or a bundle, from a StableHLO module."""
+    given = dict(locals())
+    with problem_as_json(as_json):
+        options = _options(given | {"check": check or None})
+        output = _writable(output or Path(f"{stem(module.name)}.engine"), module)
+        with reporting(not quiet, show_log=verbose) as report:
+            if server:
+                with Client(server, retry_seconds=RETRY_SECONDS) as client:
+                    built = client.build(
+                        module,
+                        output,
+                        options,
+                        samples=samples or (),
+                        weights=weights,
+                        labels=read_pairs(labels or (), example="team=vision"),
+                        progress=report,
+                    )
+                summary = Summary(output=str(output), build=built.id, **built.model_dump())
+            else:
+                summary = _build_here(module, output, options, report, weights, samples or [])
+    print(summary.model_dump_json(indent=2) if as_json else describe.build(summary))
+
+
+def plan(
+    module: flags.Module,
+    weights: flags.Weights = None,
+    document: flags.Document = None,
+    entry: flags.Entry = None,
+    dims: flags.Dims = None,
+    min_shapes: flags.MinShapes = None,
+    opt_shapes: flags.OptShapes = None,
+    max_shapes: flags.MaxShapes = None,
+    precision: flags.Precision = None,
+    tf32: flags.Tf32 = None,
+    narrow_f64: flags.NarrowF64 = None,
+    fallback: flags.Fallback = None,
+    force_fallback: flags.ForceFallback = None,
+    backend: flags.BackendFlag = None,
+    gpu: flags.Gpu = None,
+    compute_capabilities: flags.ComputeCapabilities = None,
+    server: flags.Server = None,
+    as_json: flags.AsJson = False,
+    quiet: flags.Quiet = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Show how a module would be split and why, without building. -v adds every op."""
+    given = dict(locals())
+    with problem_as_json(as_json), reporting(not quiet) as report:
+        options = _options(given)
+        if server:
+            with Client(server, retry_seconds=RETRY_SECONDS) as client:
+                found = client.plan(module, options, weights=weights, progress=report)
+        else:
+            with local.run("plan", module, options, report, weights=weights) as built:
+                found = Plan.model_validate_json((built.folder / "plan.json").read_bytes())
+    print(found.model_dump_json(indent=2) if as_json else describe.plan(found, verbose))
+
+
+def _options(given: dict[str, Any]) -> Options:
+    """A command's parameters that set options are named after them."""
+    names = {*Options.model_fields, "min_shapes", "opt_shapes", "max_shapes"}
+    chosen = {name: value for name, value in given.items() if name in names and value is not None}
+    return read_options(flags.read_document(given["document"]), **chosen)
+
+
+def _writable(output: Path, module: Path) -> Path:
+    """Checked first, because a build may take an hour."""
+    if output.exists() and output.samefile(module):
+        raise InvalidRequestError(f"The output {output} is the module itself.")
+    is_device = output.exists() and not output.is_file()
+    if not is_device and not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
+        raise InvalidRequestError(f"{output.parent} is not a folder that can be written to.")
+    return output
+
+
+def _build_here(
+    module: Path,
+    output: Path,
+    options: Options,
+    report: OnProgress,
+    weights: Path | None,
+    samples: list[Path],
+) -> Summary:
+    as_engine = not output.name.lower().endswith(".zip")
+    with local.run(
+        "build", module, options, report, weights=weights, samples=samples, single_engine=as_engine
+    ) as built:
+        (built.write_engine if as_engine else built.write_bundle)(output)
+        return Summary(
+            output=str(output),
+            target=built.manifest.target,
+            segments=[segment.backend for segment in built.manifest.segments],
+            checks=built.checks,
+            stages=built.stages,
+            peak_memory_bytes=built.peak_memory_bytes,
+        )

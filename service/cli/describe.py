@@ -1,0 +1,143 @@
+"""Builds, plans and bundles as text for a person."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from pydantic import BaseModel, ByteSize
+
+from hlo2trt.builds import Stage
+from hlo2trt.errors import Cause
+from hlo2trt.manifest import Manifest, Target, TensorSpec
+from hlo2trt.options import Options
+from hlo2trt.report import Check, Plan, PlannedSegment
+
+_RUNTIMES = {"tensorrt-rtx": "TensorRT for RTX", "tensorrt": "TensorRT"}
+
+
+class Summary(BaseModel):
+    """What `hlo2trt build --json` prints."""
+
+    output: str
+    build: str | None = None
+    """Its id on the server."""
+    cached: bool = False
+    target: Target
+    segments: list[str]
+    checks: list[Check]
+    stages: list[Stage]
+    peak_memory_bytes: int | None
+
+
+def build(summary: Summary) -> str:
+    whole = summary.segments == ["tensorrt"]
+    held = "one engine" if whole else f"segments {', '.join(summary.segments)}"
+    seconds = sum(stage.seconds or 0 for stage in summary.stages)
+    how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
+    lines = [f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."]
+    for check in summary.checks:
+        subject = "the simulated network" if check.checked == "network" else "the engine"
+        against = {"sample": " against its outputs", "xla": " against XLA", None: ""}
+        error = "" if check.max_abs_error is None else f", largest error {check.max_abs_error:.3g}"
+        lines.append(
+            f"Sample {check.sample}: {subject} {check.status}{against[check.reference]}{error}."
+        )
+    return "\n".join(lines)
+
+
+def plan(found: Plan, verbose: bool) -> str:
+    lines = [f"Entry: {found.entry}", *_signature(found)]
+    for number, segment in enumerate(found.segments):
+        lines += ["", f"Segment {number}: {segment.backend}, {len(segment.ops)} ops"]
+        lines += [f"  {line}" for line in _segment(segment, verbose)]
+    if found.departures:
+        lines += ["", "Departures from the StableHLO spec:", *(f"  {d}" for d in found.departures)]
+    if verbose:
+        lines += ["", "Simplified module:", found.module]
+    return _harmless(lines)
+
+
+def manifest(found: Manifest) -> str:
+    lines = [*_signature(found), "Segments:"]
+    for segment in found.segments:
+        size = ByteSize(segment.bytes).human_readable(separator=" ")
+        lines.append(f"  {segment.file}: {segment.backend}, {size}, checksum verified")
+    defaults = Options().model_dump(mode="json")
+    if chosen := {k: v for k, v in found.options.items() if defaults.get(k) != v}:
+        lines += ["Options:", *(f"  {name}: {value}" for name, value in chosen.items())]
+    lines.append("Built by: " + ", ".join(f"{k} {v}" for k, v in found.versions.items()))
+    return _harmless([*lines, "To load it:", *(f"  {need}" for need in requirements(found))])
+
+
+def requirements(found: Manifest) -> list[str]:
+    """Which runtime and which GPUs can load the bundle."""
+    backends, target = {segment.backend for segment in found.segments}, found.target
+    needs = []
+    if "tensorrt" in backends:
+        later = found.options.get("version_compatible")
+        release = "or a later release of that major version" if later else "and no other release"
+        needs += [f"Runtime: {_runtime(target)}, {release}.", f"GPUs: {_gpus(found)}"]
+        if target.backend == "tensorrt-rtx":
+            needs.append("Classic TensorRT and Triton need a build with --backend tensorrt.")
+        if found.options.get("strip_weights"):
+            needs.append("Its engines hold no weights until they are refitted.")
+    if "xla" in backends:
+        needs.append("JAX, for its xla segments. Run it with hlo2trt.load or `hlo2trt run`.")
+    return needs
+
+
+def _gpus(found: Manifest) -> str:
+    target = found.target
+    capabilities = ", ".join(f"{each // 10}.{each % 10}" for each in target.compute_capabilities)
+    if target.backend == "tensorrt-rtx":
+        if found.options.get("compute_capabilities"):
+            return f"compute capability {capabilities}."
+        return "compute capability 8.0, 8.6, 8.9, 12.0 and later. NVIDIA does not list H100 (9.0)."
+    return {
+        "ampere_plus": "compute capability 8.0 and later.",
+        "same_compute_capability": f"compute capability {capabilities}.",
+    }.get(found.options.get("hardware_compatibility", "none"), f"{target.gpu} only.")
+
+
+def _runtime(target: Target) -> str:
+    return f"{_RUNTIMES[target.backend]} {target.version}"
+
+
+def _signature(found: Plan | Manifest) -> Iterator[str]:
+    for title, specs in (("Inputs:", found.inputs), ("Outputs:", found.outputs)):
+        yield title
+        yield from (f"  {_tensor(spec)}" for spec in specs)
+    for number, profile in enumerate(found.profiles):
+        if ranges := [f"{name}={r.min}:{r.opt}:{r.max}" for name, r in profile.items()]:
+            yield f"Profile {number}: {', '.join(ranges)}"
+    yield from (f"Requires: {assertion.formula}" for assertion in found.assertions)
+
+
+def _segment(segment: PlannedSegment, verbose: bool) -> Iterator[str]:
+    yield from (f"in:  {_tensor(spec)}" for spec in segment.inputs)
+    yield from (f"out: {_tensor(spec)}" for spec in segment.outputs)
+    counted: dict[str, Mapping[str, int]] = {
+        "ops": Counter(op.name for op in segment.ops),
+        "emulated": Counter(op.name for op in segment.ops if op.emulated),
+        "patterns": segment.patterns,
+        "layers": segment.layers,
+    }
+    for title, counts in counted.items():
+        if counts:
+            yield f"{title}: " + ", ".join(f"{n} {k}" for k, n in Counter(counts).most_common())
+    for op in segment.ops:
+        if op.fallback_reason or verbose:
+            reason = f": {op.fallback_reason}" if op.fallback_reason else ""
+            told = f"{op.name} -> {', '.join(op.results)}{reason}"
+            yield str(Cause(message=told, file=op.file, line=op.line, column=op.column))
+
+
+def _tensor(spec: TensorSpec) -> str:
+    text = f"{spec.name}: {spec.dtype}[{', '.join(map(str, spec.shape))}]"
+    text += f", at most {spec.max_shape}" if spec.shape != list(spec.max_shape) else ""
+    return text + (f", carried as {spec.engine_dtype}" if spec.engine_dtype != spec.dtype else "")
+
+
+def _harmless(lines: Sequence[str]) -> str:
+    """Names come from files that others wrote, and must not steer a terminal."""
+    text = "\n".join(lines)
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

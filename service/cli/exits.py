@@ -1,0 +1,32 @@
+"""How a command that fails ends."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hlo2trt.errors import Error
+
+EXIT_CODES = {
+    2: ("invalid_options", "invalid_request", "invalid_bounds", "target_unavailable"),
+    3: ("invalid_module", "invalid_weights", "invalid_input", "invalid_bundle"),
+    4: ("unsupported", "builder_failed", "builder_crashed"),
+    5: ("check_failed",),
+    6: ("limit_exceeded", "build_limit_exceeded", "storage_full"),
+    7: ("unavailable", "queue_full", "worker_lost", "checksum_mismatch", "cancelled", "evicted"),
+    8: ("unauthorized", "forbidden"),
+    9: ("runtime_unavailable",),
+}
+
+
+def exit_code(error: Error) -> int:
+    return next((number for number, codes in EXIT_CODES.items() if error.code in codes), 1)
+
+
+@contextmanager
+def problem_as_json(wanted: bool) -> Iterator[None]:
+    """With `--json`, standard output holds a JSON document whatever happens."""
+    try:
+        yield
+    except Error as error:
+        if wanted:
+            print(error.problem.model_dump_json(indent=2, exclude_none=True))
+        raise

@@ -1,0 +1,84 @@
+"""The arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from hlo2trt.errors import InvalidOptionsError
+from hlo2trt.options import Backend
+from service.options import read_json
+
+FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
+_SHAPES, _NUMERICS, _TARGET = "Shapes", "Numerics", "Target"
+
+
+def _flag(help: str, panel: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **more)
+
+
+def _shapes(bound: str, help: str) -> Any:
+    return _flag(help, _SHAPES, f"--{bound}Shapes", f"--{bound}-shapes", metavar="SHAPES")
+
+
+Module = Annotated[Path, typer.Argument(help="StableHLO in any of its forms.", **FILE)]
+Weights = Annotated[Path | None, typer.Option(help="A .safetensors or .npz of weights.", **FILE)]
+Document = Annotated[
+    str | None,
+    typer.Option("--options", metavar="JSON|FILE", help="Any options. Flags override them."),
+]
+Entry = Annotated[str | None, typer.Option(help="The function to build, if not main.")]
+Server = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        envvar="HLO2TRT_SERVER",
+        help="Use this service, with the key in HLO2TRT_API_KEY, and not this machine.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show more.")]
+
+Dims = Annotated[
+    list[str] | None,
+    _flag("As batch=1:8:32; repeatable.", _SHAPES, "--dim", metavar="NAME=MIN:OPT:MAX"),
+]
+MinShapes = Annotated[str | None, _shapes("min", "As trtexec's: in0:1x3x224x224,in1:1x8.")]
+OptShapes = Annotated[str | None, _shapes("opt", "The shapes to tune for.")]
+MaxShapes = Annotated[str | None, _shapes("max", "The largest shapes.")]
+
+Precision = Annotated[
+    Literal["fp32", "fp16", "bf16"] | None,
+    _flag("The operand type of f32 matrix products and convolutions.", _NUMERICS),
+]
+Tf32 = Annotated[bool | None, _flag("Let f32 matrix products round to TF32.", _NUMERICS)]
+NarrowF64 = Annotated[bool | None, _flag("Compute an f64 module in f32.", _NUMERICS)]
+Fallback = Annotated[bool | None, _flag("Run in XLA what TensorRT cannot take.", _TARGET)]
+ForceFallback = Annotated[
+    list[str] | None, _flag("An op to run in XLA; repeatable.", _TARGET, metavar="OP")
+]
+BackendFlag = Annotated[
+    Backend | None,
+    _flag("tensorrt-rtx (the default) or tensorrt.", _TARGET, "--backend", metavar="NAME"),
+]
+Gpu = Annotated[str | None, _flag("Classic TensorRT: the GPU model to build on.", _TARGET)]
+ComputeCapabilities = Annotated[
+    list[int] | None,
+    _flag(
+        "TensorRT for RTX: a GPU to build for, as 89; repeatable.",
+        _TARGET,
+        "--compute-capability",
+        metavar="N",
+    ),
+]
+OptimizationLevel = Annotated[int | None, _flag("The builder's, from 0 to 5.", _TARGET)]
+
+
+def read_document(given: str | None) -> dict[str, Any]:
+    if given is None or given.lstrip().startswith(("{", "[")):
+        return read_json(given, InvalidOptionsError, "The options")
+    try:
+        return read_json(Path(given).read_bytes(), InvalidOptionsError, given)
+    except OSError as error:
+        raise InvalidOptionsError(f"--options {given}: {error.strerror}.") from None
