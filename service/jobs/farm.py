@@ -71,6 +71,7 @@ class Broker:
             node.work([Lane(backend, gpu)])
 
         self._app.task(name=TASK, lazy=False, shared=False)(build)
+        self._app.set_default()  # The pool's threads look the task up there.
         # Threads suffice, since each only watches a child of the warm builder.
         worker = self._app.WorkController(
             hostname=f"hlo2trt@{self._jobs.folder.node_id}",
@@ -81,6 +82,9 @@ class Broker:
             without_mingle=True,
             without_heartbeat=True,
         )
+
+        # A thread that comes free does not wake Celery's loop, which would sleep for a second.
+        worker.timer.call_repeatedly(0.02, lambda: None)
 
         def run() -> None:
             try:
