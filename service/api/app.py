@@ -3,7 +3,6 @@
 from typing import Any
 
 from fastapi import Depends, FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
@@ -12,6 +11,7 @@ from hlo2trt.manifest import Manifest
 from hlo2trt.version import __version__
 from service.api import access, artifacts, blobs, builds, one_shot, operations, problems
 from service.api.envelope import Envelope
+from service.dashboard import routes as dashboard
 from service.metrics import Metrics
 from service.runtime import Runtime
 
@@ -52,11 +52,7 @@ def _routes() -> FastAPI:
         )
     app.include_router(operations.probes)
     app.include_router(access.router)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
-
+    dashboard.mount(app)
     _declare_streamed_bodies(app)
     return app
 

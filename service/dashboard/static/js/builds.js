@@ -1,0 +1,78 @@
+// What every page shows of a build, and what can be done to one.
+
+import { buildUrl, problemOf, send } from "./api.js";
+import { h } from "./dom.js";
+import * as format from "./format.js";
+import { badge, button, confirm, since, toast } from "./widgets.js";
+
+export const buildHref = (id) => `#/builds/${encodeURIComponent(id)}`;
+export const isFinished = (build) => !["queued", "running"].includes(build.status);
+export const isOneEngine = (build) => build.segments.join() === "tensorrt";
+
+export const labelChips = (build) =>
+  Object.entries(build.labels).map(([key, value]) => {
+    const href = `#/builds?${new URLSearchParams({ label: `${key}=${value}` })}`;
+    return h("a.chip", { href }, `${key}=${value}`);
+  });
+
+export function outcome(build) {
+  if (build.status === "running") return format.capitalised(build.stages.at(-1)?.name ?? "read");
+  if (build.status !== "succeeded") return build.error?.title ?? "";
+  if (isOneEngine(build)) return "One engine";
+  const engines = build.segments.filter((backend) => backend === "tensorrt").length;
+  const rest = build.segments.length - engines;
+  return [engines && format.count(engines, "engine"), rest && `${rest} in XLA`]
+    .filter(Boolean)
+    .join(" + ");
+}
+
+export const elapsed = (build) =>
+  build.started_at && format.duration(format.secondsBetween(build.started_at, build.finished_at));
+
+/** `after` gets the action's name and the service's reply. */
+export function actionButtons(build, after, kind) {
+  const action = (name, method, path, agreed = async () => true) => {
+    const act = async ({ currentTarget: pressed }) => {
+      if (pressed.pending || !(await agreed())) return;
+      pressed.pending = true;
+      try {
+        after(name, await send(method, buildUrl(build.id, path)));
+      } catch (error) {
+        toast(problemOf(error).detail);
+      } finally {
+        pressed.pending = false;
+      }
+    };
+    return button(name, act, { kind, "data-key": name, "aria-label": `${name} ${build.name}` });
+  };
+  const sure = () =>
+    confirm("Delete this build?", `${build.name} will be gone, with its log and downloads.`, "Delete");
+  return [
+    isFinished(build) ? action("Retry", "POST", "/retry") : action("Cancel", "POST", "/cancel"),
+    action("Delete", "DELETE", "", sure),
+  ];
+}
+
+export function buildTable(builds, afterAction) {
+  const titles = ["Module", "Status", "Result", "Time", "Submitted"];
+  const actions = afterAction && h("th", h("span.unseen", "Actions"));
+  return h(
+    "table.builds",
+    h("thead", h("tr", titles.map((title) => h("th", { scope: "col" }, title)), actions)),
+    h("tbody", builds.map((build) => row(build, afterAction))),
+  );
+}
+
+function row(build, afterAction) {
+  const strip = build.segments.slice(0, 7).map((backend) => h("i", { class: backend }));
+  return h(
+    "tr",
+    { "data-key": build.id },
+    h("td.module", h("a.name", { href: buildHref(build.id) }, build.name), labelChips(build)),
+    h("td.state", badge(build.status)),
+    h("td.result", strip.length > 0 && h("span.strip", strip), outcome(build)),
+    h("td.time", build.cached ? "cached" : elapsed(build)),
+    h("td.when", since(build.created_at)),
+    afterAction && h("td.do", actionButtons(build, afterAction, "quiet")),
+  );
+}

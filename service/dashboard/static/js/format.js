@@ -1,0 +1,58 @@
+// Numbers, times, types and places as people read them.
+
+export const BACKENDS = { tensorrt: "TensorRT", xla: "XLA" };
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
+export const percent = (share) => `${Math.round(share * 100)}%`;
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+export function bytes(given) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(Number(given), 1)) / 10), units.length - 1);
+  const value = Number(given) / 1024 ** power;
+  return `${Number(value.toFixed(value < 100 ? 1 : 0))} ${units[power]}`;
+}
+
+export function duration(seconds) {
+  const whole = Math.round(seconds);
+  if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)} ms`;
+  if (whole < 60) return `${seconds.toFixed(1)} s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
+}
+
+/** From one timestamp to another, or to now. */
+export const secondsBetween = (start, end) =>
+  Math.max((end ? Date.parse(end) : Date.now()) - Date.parse(start), 0) / 1000;
+
+export function ago(timestamp) {
+  const minutes = Math.floor(secondsBetween(timestamp) / 60);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h ago`;
+  return `${Math.floor(minutes / (24 * 60))} days ago`;
+}
+
+export const clock = (at) => new Date(at).toLocaleTimeString([], { timeStyle: "short" });
+export const moment = (at) =>
+  new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+
+const dtype = (name) =>
+  name.replace(/^(b?)float/, "$1f").replace(/^(u?)int/, "$1i").replace(/^complex/, "c");
+
+export const tensorType = (spec) =>
+  `${dtype(spec.dtype)}[${spec.shape.map((size) => size ?? "?").join(", ")}]`;
+
+/** Nothing for a static shape, which is its own bound. */
+export const tensorBound = (spec) =>
+  spec.shape.some((size) => typeof size === "string") ? `≤ [${spec.max_shape.join(", ")}]` : "";
+
+export const place = ({ file, line, column }) => [file, line, column].filter(Boolean).join(":");
+
+export function target({ backend, version, gpu, compute_capabilities: capabilities = [] }) {
+  const name = backend === "tensorrt-rtx" ? "TensorRT for RTX" : "TensorRT";
+  const hardware = gpu ?? (capabilities.length ? `SM ${capabilities.join(", ")}` : "");
+  return { name: `${name} ${version}`, hardware };
+}

@@ -1,0 +1,53 @@
+// Keeps what a page shows up to date.
+
+import { problemOf } from "./api.js";
+
+/**
+ * Runs `load` now and then every few seconds while the tab is visible, until `signal` aborts.
+ * Returns a function that runs it at once, dropping any reply that is still on its way.
+ */
+export function poll(signal, seconds, load, onproblem = () => {}) {
+  let timer, turn;
+  async function refresh() {
+    clearTimeout(timer);
+    turn?.abort();
+    if (signal.aborted) return;
+    turn = new AbortController();
+    try {
+      await load(turn.signal);
+    } catch (error) {
+      if (error.name === "AbortError") return;
+      onproblem(problemOf(error));
+    }
+    timer = setTimeout(() => document.hidden || refresh(), seconds * 1000);
+  }
+  document.addEventListener("visibilitychange", () => document.hidden || refresh(), { signal });
+  signal.addEventListener("abort", refresh);
+  refresh();
+  return refresh;
+}
+
+export function every(signal, seconds, tick) {
+  const timer = setInterval(tick, seconds * 1000);
+  signal.addEventListener("abort", () => clearInterval(timer));
+}
+
+/** Resolves with the data of the `end` event, or with null once the stream breaks or is stopped. */
+export function listen(signal, url, listeners) {
+  return new Promise((resolve) => {
+    const source = new EventSource(url);
+    const close = (event) => {
+      source.close();
+      signal.removeEventListener("abort", close);
+      resolve(event.data ?? null);
+    };
+    for (const [name, listener] of Object.entries(listeners)) {
+      source.addEventListener(name, ({ data }) => listener(data));
+    }
+    source.addEventListener("end", close);
+    source.addEventListener("error", close);
+    signal.addEventListener("abort", close);
+  });
+}
+
+export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));

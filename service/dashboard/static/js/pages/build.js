@@ -1,0 +1,210 @@
+// One build: follows its events while it runs, then shows its plan, checks and downloads.
+
+import { buildUrl, get, parse, problemOf, session } from "../api.js";
+import { actionButtons, buildHref, elapsed, isFinished, isOneEngine } from "../builds.js";
+import { labelChips, outcome } from "../builds.js";
+import { curl, literal, python } from "../commands.js";
+import { h, patch, show } from "../dom.js";
+import * as format from "../format.js";
+import { every, listen, pause } from "../live.js";
+import { planView } from "../plan/view.js";
+import { signatureView } from "../plan/signature.js";
+import { problemView, reasonView } from "../problems.js";
+import { badge, button, card, copyButton, empty, facts, loading, since } from "../widgets.js";
+import { timeline } from "./timeline.js";
+
+export function buildPage({ id, query, signal }) {
+  const page = h("div.stack", loading("Loading the build…"));
+  const [top, failure, stages, details, plan, signature, results] = Array.from({ length: 7 }, () =>
+    h("div.slot"),
+  );
+  const log = h("pre.log", { role: "log", tabindex: 0, "aria-label": "Log lines" });
+  let build;
+
+  function update(fresh) {
+    const first = !build;
+    const ended = isFinished(fresh) && (first || !isFinished(build));
+    build = fresh;
+    document.title = `${build.name} · ${build.status} · hlo2trt`;
+    draw();
+    if (first) {
+      const columns = (...pair) => h("div.columns", pair);
+      const texts = h("div.columns.even", card("Log", log), repeatCard(build));
+      show(page, top, failure, columns(stages, details), plan, signature, results, texts);
+    }
+    if (!ended) return;
+    show(failure, build.error && problemView(build.error));
+    show(results, checksCard(build), downloadsCard(build));
+    if (build.files.some((file) => file.name === "plan.json")) loadPlan();
+  }
+
+  function draw() {
+    patch(top, header(build));
+    patch(stages, card("Stages", timeline(build)));
+    patch(details, card("Details", about(build)));
+  }
+
+  async function loadPlan() {
+    show(plan, card("Plan", loading("Loading the plan…")));
+    try {
+      const found = await get(buildUrl(id, "/plan"), signal);
+      const remember = (segment) =>
+        history.replaceState(null, "", `${buildHref(id)}?segment=${segment}`);
+      show(plan, card("Plan", planView(found, Number(query.get("segment")), remember)));
+      show(signature, card("Signature", signatureView(found)));
+    } catch (error) {
+      show(plan, card("Plan", problemView(problemOf(error)), button("Try again", loadPlan)));
+    }
+  }
+
+  function append(lines) {
+    const following = log.scrollHeight - log.scrollTop - log.clientHeight < 24;
+    log.append(`${lines}\n`);
+    if (following) log.scrollTop = log.scrollHeight;
+  }
+
+  async function follow() {
+    for (; !signal.aborted; await pause(2)) {
+      try {
+        update(await get(buildUrl(id), signal));
+      } catch (error) {
+        const problem = problemOf(error);
+        if (problem.code === "not_found") return show(page, gone());
+        if (!build) patch(page, problemView(problem));
+        continue;
+      }
+      // Each stream starts at the log's first line.
+      const listeners = { open: () => show(log), log: append, build: (data) => update(parse(data)) };
+      const ending = await listen(signal, buildUrl(id, "/events"), listeners);
+      if (ending === "deleted") return show(page, gone());
+      if (ending) return;
+    }
+  }
+
+  every(signal, 0.5, () => build && draw());
+  follow();
+  return page;
+}
+
+const gone = () =>
+  empty(
+    "There is no such build",
+    h("p", "It may have been deleted, or have expired."),
+    h("a", { href: "#/builds" }, "See all builds"),
+  );
+
+function header(build) {
+  function after(action, reply) {
+    if (action === "Retry") location.hash = buildHref(reply.id);
+    if (action === "Delete") location.hash = "#/builds";
+  }
+  const [kind, path] = isOneEngine(build) ? ["engine", "/engine"] : ["bundle", "/bundle"];
+  const download =
+    build.status === "succeeded" &&
+    !build.evicted &&
+    h("a.button.primary", { href: buildUrl(build.id, path), download: "" }, `Download ${kind}`);
+  return h(
+    "div.heading",
+    h(
+      "div",
+      h("h1.name", build.name),
+      h(
+        "p.byline",
+        badge(build.status),
+        build.status === "succeeded" && h("span", outcome(build)),
+        h("span.dim", "submitted ", since(build.created_at)),
+        labelChips(build),
+      ),
+    ),
+    h("div.actions", actionButtons(build, after), download),
+  );
+}
+
+function about(build) {
+  const target = build.target && format.target(build.target);
+  const options = Object.entries(build.options).map(([name, value]) =>
+    h("code.option", `${name}: ${literal(value)}`),
+  );
+  return facts({
+    Build: h("code", build.id),
+    Target: target && [target.name, " ", h("span.dim", target.hardware)],
+    Worker: build.worker && h("code", build.worker),
+    Attempts: build.attempts > 1 && build.attempts,
+    Took: elapsed(build),
+    Memory: build.peak_memory_bytes && `${format.bytes(build.peak_memory_bytes)} at its peak`,
+    Options: options.length > 0 && options,
+  });
+}
+
+const CHECKED = {
+  network: "Network checked: TensorRT's network definition was simulated. The engine was not run.",
+  engine: "Engine checked: it was run on a GPU.",
+};
+const REFERENCES = { sample: "against its expected outputs", xla: "against XLA" };
+
+function checksCard(build) {
+  if (!build.checks.length) {
+    const how = ["Send samples, or set the option ", h("code", "check"), ", to compare outputs."];
+    return build.status === "succeeded" && card("Checks", empty("Not checked", h("p", how)));
+  }
+  const kinds = [...new Set(build.checks.map((check) => check.checked))];
+  return card(
+    "Checks",
+    kinds.map((kind) => h("p.note", CHECKED[kind])),
+    h("ul.rows", build.checks.map(checkRow)),
+  );
+}
+
+function checkRow(check) {
+  const { max_abs_error: error, first_departure: first } = check;
+  return h(
+    "li",
+    badge(check.status),
+    h("span.grow", `Sample ${check.sample} ${REFERENCES[check.reference] ?? "had no reference"}`),
+    h("span.dim", check.checked, error != null && ` · off by ${Number(error).toExponential(1)} at most`),
+    check.detail && h("p.wide", check.detail),
+    first && h("div.wide", reasonView(`First differs at ${format.place(first)}: ${first.message}`, first)),
+  );
+}
+
+function downloadsCard(build) {
+  if (build.evicted) {
+    const advice = "Its files were removed to keep the store within its limit. Build it again.";
+    return card("Downloads", empty("Evicted", h("p", advice)));
+  }
+  const row = (label, path, note, size) =>
+    h(
+      "li",
+      h("a", { href: buildUrl(build.id, path), download: "" }, label),
+      h("span.dim.grow", note),
+      size != null && h("span.dim", format.bytes(size)),
+    );
+  const sizes = new Map(build.files.map((file) => [file.name, file.bytes]));
+  const samples = [...sizes.keys()].flatMap((name) => name.match(/^sample-(\d+)\.npz$/)?.[1] ?? []);
+  const engineBytes = build.files.find((file) => file.name.endsWith(".engine"))?.bytes;
+  const built = build.status === "succeeded";
+  const rows = [
+    built && isOneEngine(build) && row("Engine", "/engine", "for TensorRT's runtime", engineBytes),
+    built && row("Bundle", "/bundle", "the manifest and every segment"),
+    built && row("Manifest", "/manifest", "JSON", sizes.get("manifest.json")),
+    sizes.has("plan.json") && row("Plan", "/plan", "JSON", sizes.get("plan.json")),
+    ...samples
+      .sort((a, b) => a - b)
+      .map((k) => row(`Outputs of sample ${k}`, `/samples/${k}/outputs`, ".npz", sizes.get(`sample-${k}.npz`))),
+  ].filter(Boolean);
+  return rows.length > 0 && card("Downloads", h("ul.rows", rows));
+}
+
+function repeatCard(build) {
+  const service = new URL(".", location).href.replace(/\/$/, "");
+  const writers = { curl, Python: python };
+  const [tabs, code] = [h("div.filters"), h("pre.log", { tabindex: 0, "aria-label": "Command" })];
+  function choose(chosen) {
+    const tab = (name) =>
+      button(name, () => choose(name), { kind: "toggle", "aria-pressed": String(name === chosen) });
+    patch(tabs, Object.keys(writers).map(tab));
+    show(code, writers[chosen](build, service, session.required));
+  }
+  choose("curl");
+  return card("Repeat this build", h("div.corner", tabs, copyButton(code)), code);
+}

@@ -1,0 +1,97 @@
+// The form for a build's options, labels and further files.
+
+import { parse } from "../api.js";
+import { h } from "../dom.js";
+import * as format from "../format.js";
+
+export function optionsForm() {
+  const precision = select({ fp32: "fp32, as in the module", fp16: "fp16", bf16: "bf16" });
+  const target = h("select");
+  const check = h("input", { type: "checkbox", checked: true });
+  const single = h("input", { type: "checkbox" });
+  const weights = h("input", { type: "file", name: "weights" });
+  const samples = h("input", { type: "file", multiple: true, accept: ".npz" });
+  const labels = validated(h("input", { placeholder: "team=vision, release=12" }), readLabels);
+  const more = validated(
+    h("textarea", { name: "more", rows: 3, spellcheck: "false", placeholder: '{"entry": "forward"}' }),
+    readObject,
+  );
+  let targets = [];
+
+  const further = h(
+    "details",
+    h("summary", "Weights, samples, labels and other options"),
+    h(
+      "div.fields",
+      h("label.field", "Weights (.safetensors or .npz)", weights),
+      h("label.field", "Samples (.npz)", samples),
+      h("label.field", "Labels", labels),
+      h("label.field", "Other options, as JSON", more),
+    ),
+  );
+  // The browser cannot point at a field in a closed section.
+  further.addEventListener("invalid", () => (further.open = true), { capture: true });
+
+  return {
+    element: h(
+      "div.options",
+      h(
+        "div.fields",
+        h("label.field", "Target", target),
+        h("label.field", "Precision of matrix products", precision),
+        h("label.check", check, "Check the outputs against XLA's"),
+        h("label.check", single, "Fail unless it fits one engine"),
+      ),
+      further,
+    ),
+    offer(offered) {
+      targets = offered;
+      const label = (each) => [format.target(each).name, each.gpu].filter(Boolean).join(" on ");
+      target.replaceChildren(...offered.map((each) => h("option", label(each))));
+    },
+    /** What decides the module's signature, apart from the module. */
+    typed: () => (more.validity.valid ? readObject(more.value) : {}),
+    files: () => ({ weights: [...weights.files], samples: [...samples.files] }),
+    labels: () => readLabels(labels.value),
+    singleEngine: () => single.checked,
+    options() {
+      const { backend, gpu } = targets[target.selectedIndex] ?? {};
+      return { backend, gpu, precision: precision.value, check: check.checked };
+    },
+  };
+}
+
+const select = (choices) =>
+  h("select", Object.entries(choices).map(([value, label]) => h("option", { value }, label)));
+
+/** The field is invalid, with the reason, while `read` throws on its text. */
+function validated(field, read) {
+  field.oninput = () => {
+    try {
+      read(field.value);
+      field.setCustomValidity("");
+    } catch (error) {
+      field.setCustomValidity(error.message);
+    }
+  };
+  return field;
+}
+
+function readObject(text) {
+  const given = parse(text.trim() || "{}");
+  if (given === null || typeof given !== "object" || Array.isArray(given)) {
+    throw new Error("Write a JSON object.");
+  }
+  return given;
+}
+
+function readLabels(text) {
+  const pairs = text.split(",").filter((pair) => pair.trim());
+  return Object.fromEntries(
+    pairs.map((pair) => {
+      const found = pair.trim().match(/^([\w./-]{1,63})\s*=\s*(.*)$/);
+      if (!found) throw new Error("Write labels as key=value, with commas between them.");
+      return found.slice(1);
+    }),
+  );
+}

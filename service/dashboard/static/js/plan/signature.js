@@ -1,0 +1,40 @@
+// A plan's inputs and outputs, and the sizes that each profile allows.
+
+import { h } from "../dom.js";
+import * as format from "../format.js";
+import { table } from "../widgets.js";
+
+/** `groups` maps a role to its tensors. */
+export function tensorTable(groups) {
+  const rows = Object.entries(groups).flatMap(([role, specs]) =>
+    specs.map((spec) => [
+      [h("code", spec.name), " ", h("span.dim", role)],
+      [
+        h("code", format.tensorType(spec)),
+        " ",
+        h("code.dim.whole", format.tensorBound(spec)),
+        spec.engine_dtype !== spec.dtype && h("span.dim", ` carried as ${spec.engine_dtype}`),
+      ],
+    ]),
+  );
+  return h("div.scroll", table(["Tensor", "Type and largest shape"], rows));
+}
+
+export function signatureView({ inputs, outputs, profiles, assertions }) {
+  const several = profiles.length > 1;
+  const ranges = profiles.flatMap((profile, index) =>
+    Object.entries(profile).map(([name, { min, opt, max }]) => [
+      [h("code", name), several && h("span.dim", ` profile ${index}`)],
+      ...[min, opt, max].map(format.number),
+    ]),
+  );
+  const sizes = ranges.length
+    ? h("div.scroll", table(["Size", "Smallest", "Usual", "Largest"], ranges))
+    : h("p.note", "Every shape is fixed.");
+  const conditions = assertions.map(({ formula, message }) => h("code.chip", { title: message }, formula));
+  return h(
+    "div.columns.even",
+    tensorTable({ input: inputs, output: outputs }),
+    h("div", sizes, conditions.length > 0 && h("p.chips.note", "Requires", conditions)),
+  );
+}

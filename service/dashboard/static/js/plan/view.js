@@ -1,0 +1,76 @@
+// The plan as a picture: where it splits and why, beside the segment that is selected.
+
+import { h, show } from "../dom.js";
+import * as format from "../format.js";
+import { reasonView } from "../problems.js";
+import { graphView } from "./graph.js";
+import { batches, inspector } from "./inspector.js";
+
+const MOST_CULPRITS = 8;
+
+/** Opens on segment `wanted`, counted from 1, or else on the first that fell back. */
+export function planView(plan, wanted, onselect = () => {}) {
+  const { segments } = plan;
+  const panel = h("section.inspector", { "aria-label": "Selected segment" });
+  const graph = graphView(plan, choose);
+
+  function select(number) {
+    graph.mark(number);
+    show(panel, inspector(segments[number - 1], number));
+  }
+
+  function choose(number) {
+    select(number);
+    onselect(number);
+    // On a phone the panel lies under the graph, and may be out of sight.
+    if (panel.getBoundingClientRect().top > innerHeight - 80) panel.firstChild.scrollIntoView(false);
+  }
+
+  const firstFallback = segments.findIndex((segment) => segment.backend === "xla") + 1;
+  // Once it is on the page, so that the graph can scroll to it.
+  if (segments.length) queueMicrotask(() => select(segments[wanted - 1] ? wanted : firstFallback || 1));
+  return [
+    summary(segments, choose),
+    h("div.plan", graph.element, panel),
+    departures(plan.departures),
+    folded("The simplified module", () => h("pre.log", { tabindex: 0 }, plan.module)),
+  ];
+}
+
+function summary(segments, choose) {
+  const opsIn = (backend) =>
+    format.sum(segments.map((segment) => (segment.backend === backend ? segment.ops.length : 0)));
+  const [converted, total] = [opsIn("tensorrt"), opsIn("tensorrt") + opsIn("xla")];
+  const refused = segments.flatMap((segment, index) =>
+    segment.ops.flatMap((op) => (op.fallback_reason ? { name: op.name, number: index + 1 } : [])),
+  );
+  const culprits = [...Map.groupBy(refused, (op) => op.name)].map(([name, found]) =>
+    h(
+      "button.chip.xla",
+      { type: "button", onclick: () => choose(found[0].number) },
+      name,
+      found.length > 1 && ` ×${format.number(found.length)}`,
+    ),
+  );
+  const unlisted = culprits.length - MOST_CULPRITS;
+  return h(
+    "p.chips.summary",
+    h("span", `${format.number(converted)} of ${format.count(total, "op")} run in TensorRT.`),
+    culprits.length > 0 && h("span", segments.length > 1 ? "It splits at" : "Left to XLA:"),
+    culprits.slice(0, MOST_CULPRITS),
+    unlisted > 0 && h("span", `and ${unlisted} more`),
+  );
+}
+
+function departures(causes) {
+  const draw = (cause) => reasonView([h("code.dim", format.place(cause)), " ", cause.message], cause);
+  const title = `${format.count(causes.length, "departure")} from the StableHLO specification`;
+  return causes.length > 0 && folded(title, () => batches(causes, 20, draw));
+}
+
+/** A section that is drawn when it is first opened. */
+function folded(title, draw) {
+  const body = h("div");
+  const ontoggle = () => body.hasChildNodes() || show(body, draw());
+  return h("details", { ontoggle }, h("summary", title), body);
+}
