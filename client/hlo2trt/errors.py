@@ -14,6 +14,8 @@ class Cause(BaseModel):
     file: str | None = None
     line: int | None = None
     column: int | None = None
+    source: str | None = None
+    """That line, where the service built from a text module."""
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)

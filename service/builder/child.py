@@ -21,6 +21,7 @@ from conversions import compiler
 from hlo2trt.errors import BuildLimitError, Error
 from hlo2trt.report import Argument, Check
 from service.builder.messages import Fingerprint, Message, Outcome, StageStarted, Task, as_error
+from service.builder.quotes import with_source_lines
 
 STACK_BYTES = 512 * 2**20
 """MLIR and TensorRT recurse once for each op of a chain."""
@@ -63,7 +64,7 @@ def _outcome(task: Task, send: Send) -> Outcome:
     try:
         outcome.checks = _do(task, send)
     except Error as error:
-        outcome.error = error.problem
+        outcome.error = with_source_lines(error.problem, task)
         outcome.checks = error.checks if isinstance(error, compiler.SamplesDifferError) else []
     except MemoryError:
         outcome.error = BuildLimitError("The build needs more memory than the worker has.").problem
