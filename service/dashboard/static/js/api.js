@@ -56,7 +56,11 @@ function outcome(request) {
   if (status === 401) connection.dispatchEvent(new Event("unauthorized"));
   if (away) throw new ApiError(UNREACHABLE);
   if (status < 300) return responseText ? parse(responseText) : null;
-  const refusal = { title: "A proxy refused the request", detail: `HTTP ${status}.`, code: "proxy" };
+  const refusal = {
+    title: "A proxy refused the request",
+    detail: `HTTP ${status}.`,
+    code: "proxy",
+  };
   throw new ApiError(ours ? parse(responseText) : refusal);
 }
 

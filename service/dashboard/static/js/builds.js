@@ -46,7 +46,11 @@ export function actionButtons(build, after, kind) {
     return button(name, act, { kind, "data-key": name, "aria-label": `${name} ${build.name}` });
   };
   const sure = () =>
-    confirm("Delete this build?", `${build.name} will be gone, with its log and downloads.`, "Delete");
+    confirm(
+      "Delete this build?",
+      `${build.name} will be gone, with its log and downloads.`,
+      "Delete",
+    );
   return [
     isFinished(build) ? action("Retry", "POST", "/retry") : action("Cancel", "POST", "/cancel"),
     action("Delete", "DELETE", "", sure),
@@ -58,8 +62,18 @@ export function buildTable(builds, afterAction) {
   const actions = afterAction && h("th", h("span.unseen", "Actions"));
   return h(
     "table.builds",
-    h("thead", h("tr", titles.map((title) => h("th", { scope: "col" }, title)), actions)),
-    h("tbody", builds.map((build) => row(build, afterAction))),
+    h(
+      "thead",
+      h(
+        "tr",
+        titles.map((title) => h("th", { scope: "col" }, title)),
+        actions,
+      ),
+    ),
+    h(
+      "tbody",
+      builds.map((build) => row(build, afterAction)),
+    ),
   );
 }
 

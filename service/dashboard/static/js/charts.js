@@ -19,7 +19,12 @@ export function bars(minutes, parts, describe, top) {
       return svg("rect", { class: tone, x: index * STEP + 0.5, y, width: STEP - 1, height });
     });
   });
-  return frame(minutes, marks, describe, heights.findIndex((stack) => format.sum(stack) === peak));
+  return frame(
+    minutes,
+    marks,
+    describe,
+    heights.findIndex((stack) => format.sum(stack) === peak),
+  );
 }
 
 /** A level that is absent for the minutes in which the service was not running. */
@@ -39,7 +44,11 @@ export function area(minutes, read, describe) {
 function frame(minutes, marks, describe, highest) {
   const said = (minute) => `${format.clock(minute.at)}: ${describe(minute) ?? "nothing recorded"}`;
   const columns = minutes.map((minute, index) =>
-    svg("rect.column", { x: index * STEP, width: STEP, height: HEIGHT }, svg("title", said(minute))),
+    svg(
+      "rect.column",
+      { x: index * STEP, width: STEP, height: HEIGHT },
+      svg("title", said(minute)),
+    ),
   );
   const picture = {
     viewBox: `0 0 ${minutes.length * STEP} ${HEIGHT}`,

@@ -19,7 +19,9 @@ export function literal(value, words = {}) {
   const inner = (item) => literal(item, words);
   if (Array.isArray(value)) return `[${value.map(inner).join(", ")}]`;
   if (value && typeof value === "object") {
-    return `{${Object.entries(value).map((pair) => pair.map(inner).join(": ")).join(", ")}}`;
+    return `{${Object.entries(value)
+      .map((pair) => pair.map(inner).join(": "))
+      .join(", ")}}`;
   }
   return typeof value === "string" ? JSON.stringify(value) : (words[value] ?? String(value));
 }
@@ -33,7 +35,8 @@ export function curl(build, service, needsKey) {
     build.weights && `-F weights=@${WEIGHTS}`,
     ...sampleFiles(build).map((file) => `-F samples=@${file}`),
     ...["options", "labels"].map(
-      (field) => !isEmpty(build[field]) && `--form-string ${quoted(`${field}=${literal(build[field])}`)}`,
+      (field) =>
+        !isEmpty(build[field]) && `--form-string ${quoted(`${field}=${literal(build[field])}`)}`,
     ),
   ];
   const key = needsKey && '-H "Authorization: Bearer $HLO2TRT_API_KEY"';

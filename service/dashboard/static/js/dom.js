@@ -1,21 +1,28 @@
 // Makes and updates elements. A string always becomes a text node, never markup.
 
-const maker = (namespace) => (selector, ...rest) => {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElementNS(namespace, tag);
-  const { class: extra, style = {}, ...given } = rest[0]?.constructor === Object ? rest.shift() : {};
-  element.classList.add(...classes, ...(extra ? [extra] : []));
-  // The content security policy refuses style attributes, but not this.
-  for (const [name, value] of Object.entries(style)) element.style.setProperty(name, value);
-  element.handlers = {};
-  for (const [name, value] of Object.entries(given)) {
-    if (name.startsWith("on")) element.handlers[name] = value;
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
-  }
-  Object.assign(element, element.handlers);
-  for (const child of nodes(rest)) element.append(child);
-  return element;
-};
+const maker =
+  (namespace) =>
+  (selector, ...rest) => {
+    const [tag, ...classes] = selector.split(".");
+    const element = document.createElementNS(namespace, tag);
+    const {
+      class: extra,
+      style = {},
+      ...given
+    } = rest[0]?.constructor === Object ? rest.shift() : {};
+    element.classList.add(...classes, ...(extra ? [extra] : []));
+    // The content security policy refuses style attributes, but not this.
+    for (const [name, value] of Object.entries(style)) element.style.setProperty(name, value);
+    element.handlers = {};
+    for (const [name, value] of Object.entries(given)) {
+      if (name.startsWith("on")) element.handlers[name] = value;
+      else if (value !== false && value != null)
+        element.setAttribute(name, value === true ? "" : value);
+    }
+    Object.assign(element, element.handlers);
+    for (const child of nodes(rest)) element.append(child);
+    return element;
+  };
 
 /** `h("a.button", { href }, "Open")`. Children may be nested lists; false and null are skipped. */
 export const h = maker("http://www.w3.org/1999/xhtml");

@@ -40,7 +40,10 @@ export const moment = (at) =>
   new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
 const dtype = (name) =>
-  name.replace(/^(b?)float/, "$1f").replace(/^(u?)int/, "$1i").replace(/^complex/, "c");
+  name
+    .replace(/^(b?)float/, "$1f")
+    .replace(/^(u?)int/, "$1i")
+    .replace(/^complex/, "c");
 
 export const tensorType = (spec) =>
   `${dtype(spec.dtype)}[${spec.shape.map((size) => size ?? "?").join(", ")}]`;

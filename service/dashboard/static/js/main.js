@@ -17,7 +17,10 @@ const ROUTES = [
   { pattern: /^\/builds\/?$/, page: listPage, tab: "#/builds" },
   { pattern: /^\/builds\/([\w-]{1,64})$/, page: buildPage, tab: "#/builds" },
   { pattern: /^\/new$/, page: newBuildPage, tab: "#/new" },
-  { pattern: /^/, page: () => empty("There is no such page", h("a", { href: "#/" }, "See the status")) },
+  {
+    pattern: /^/,
+    page: () => empty("There is no such page", h("a", { href: "#/" }, "See the status")),
+  },
 ];
 const THEMES = ["auto", "light", "dark"];
 
@@ -39,7 +42,11 @@ function route() {
     link.ariaCurrent = link.hash === tab ? "page" : null;
   }
   document.title = "hlo2trt";
-  if (state.signedOut) return show(main, signInPage(() => setSignedOut(false)));
+  if (state.signedOut)
+    return show(
+      main,
+      signInPage(() => setSignedOut(false)),
+    );
   const query = new URLSearchParams(search);
   show(main, page({ id: path.match(pattern)[1], query, signal, setHealth }));
   if (page !== statusPage) {

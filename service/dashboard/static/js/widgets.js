@@ -27,8 +27,7 @@ export const empty = (title, ...advice) => h("div.empty", h("strong", title), ad
 
 export const loading = (what) => h("div.empty", { role: "status" }, h("span.spinner"), what);
 
-export const since = (at) =>
-  h("time", { datetime: at, title: format.moment(at) }, format.ago(at));
+export const since = (at) => h("time", { datetime: at, title: format.moment(at) }, format.ago(at));
 
 /** `pairs` maps a term to its description; a term with none is left out. */
 export const facts = (pairs) =>
@@ -42,12 +41,30 @@ export const facts = (pairs) =>
 export const table = (titles, rows) =>
   h(
     "table",
-    h("thead", h("tr", titles.map((title) => h("th", { scope: "col" }, title)))),
-    h("tbody", rows.map((cells) => h("tr", cells.map((cell) => h("td", cell))))),
+    h(
+      "thead",
+      h(
+        "tr",
+        titles.map((title) => h("th", { scope: "col" }, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((cells) =>
+        h(
+          "tr",
+          cells.map((cell) => h("td", cell)),
+        ),
+      ),
+    ),
   );
 
 export const meter = (share, label) =>
-  h("span.meter", { role: "img", "aria-label": label }, h("span", { style: { width: `${share * 100}%` } }));
+  h(
+    "span.meter",
+    { role: "img", "aria-label": label },
+    h("span", { style: { width: `${share * 100}%` } }),
+  );
 
 export function toast(message) {
   const note = h("div.toast", message);

@@ -66,7 +66,13 @@ function dimensionRow(uses, suggested) {
   });
   const given = Object.hasOwn(suggested, initial) ? suggested[initial] : [optional ? null : 1];
   const [low, usual, high] = Object.values(POINTS).map((label, k) =>
-    h("input", { type: "number", min: 0, max: 2 ** 31 - 1, value: given[k], "aria-label": `${label} ${initial}` }),
+    h("input", {
+      type: "number",
+      min: 0,
+      max: 2 ** 31 - 1,
+      value: given[k],
+      "aria-label": `${label} ${initial}`,
+    }),
   );
   const fields = [low, usual, high];
   const sizes = h(

@@ -74,7 +74,11 @@ export function buildPage({ id, query, signal }) {
         continue;
       }
       // Each stream starts at the log's first line.
-      const listeners = { open: () => show(log), log: append, build: (data) => update(parse(data)) };
+      const listeners = {
+        open: () => show(log),
+        log: append,
+        build: (data) => update(parse(data)),
+      };
       const ending = await listen(signal, buildUrl(id, "/events"), listeners);
       if (ending === "deleted") return show(page, gone());
       if (ending) return;
@@ -161,9 +165,14 @@ function checkRow(check) {
     "li",
     badge(check.status),
     h("span.grow", `Sample ${check.sample} ${REFERENCES[check.reference] ?? "had no reference"}`),
-    h("span.dim", check.checked, error != null && ` · off by ${Number(error).toExponential(1)} at most`),
+    h(
+      "span.dim",
+      check.checked,
+      error != null && ` · off by ${Number(error).toExponential(1)} at most`,
+    ),
     check.detail && h("p.wide", check.detail),
-    first && h("div.wide", reasonView(`First differs at ${format.place(first)}: ${first.message}`, first)),
+    first &&
+      h("div.wide", reasonView(`First differs at ${format.place(first)}: ${first.message}`, first)),
   );
 }
 
@@ -190,7 +199,14 @@ function downloadsCard(build) {
     sizes.has("plan.json") && row("Plan", "/plan", "JSON", sizes.get("plan.json")),
     ...samples
       .sort((a, b) => a - b)
-      .map((k) => row(`Outputs of sample ${k}`, `/samples/${k}/outputs`, ".npz", sizes.get(`sample-${k}.npz`))),
+      .map((k) =>
+        row(
+          `Outputs of sample ${k}`,
+          `/samples/${k}/outputs`,
+          ".npz",
+          sizes.get(`sample-${k}.npz`),
+        ),
+      ),
   ].filter(Boolean);
   return rows.length > 0 && card("Downloads", h("ul.rows", rows));
 }

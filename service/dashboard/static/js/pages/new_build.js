@@ -82,7 +82,11 @@ export function newBuildPage({ signal }) {
     const [typed, asked] = [settings.typed(), bounds.options()];
     const joined = (name) => [name, { ...asked[name], ...typed[name] }];
     const given = Object.entries(settings.options()).filter(([, value]) => value != null);
-    return Object.fromEntries([...given, ...Object.entries(typed), ...Object.keys(asked).map(joined)]);
+    return Object.fromEntries([
+      ...given,
+      ...Object.entries(typed),
+      ...Object.keys(asked).map(joined),
+    ]);
   }
 
   /** Bounds that are typed as options need not be given again. */
@@ -125,7 +129,10 @@ export function newBuildPage({ signal }) {
       h("span.dim", example.about),
     );
   const complain = (error) => toast(problemOf(error).detail);
-  get("examples/index.json", signal).then((all) => show(examples, all.map(exampleButton)), complain);
+  get("examples/index.json", signal).then(
+    (all) => show(examples, all.map(exampleButton)),
+    complain,
+  );
   get("v1/targets", signal).then(settings.offer, complain);
 
   form.noValidate = true;

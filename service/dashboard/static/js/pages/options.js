@@ -13,7 +13,12 @@ export function optionsForm() {
   const samples = h("input", { type: "file", multiple: true, accept: ".npz" });
   const labels = validated(h("input", { placeholder: "team=vision, release=12" }), readLabels);
   const more = validated(
-    h("textarea", { name: "more", rows: 3, spellcheck: "false", placeholder: '{"entry": "forward"}' }),
+    h("textarea", {
+      name: "more",
+      rows: 3,
+      spellcheck: "false",
+      placeholder: '{"entry": "forward"}',
+    }),
     readObject,
   );
   let targets = [];
@@ -62,7 +67,10 @@ export function optionsForm() {
 }
 
 const select = (choices) =>
-  h("select", Object.entries(choices).map(([value, label]) => h("option", { value }, label)));
+  h(
+    "select",
+    Object.entries(choices).map(([value, label]) => h("option", { value }, label)),
+  );
 
 /** The field is invalid, with the reason, while `read` throws on its text. */
 function validated(field, read) {

@@ -48,7 +48,11 @@ function verdict({ healthy, reasons, version, farm, running, nodes }) {
       "div",
       h("h1", healthy ? "Healthy" : "Degraded"),
       h("p.dim", about.join(" · ")),
-      !healthy && h("ul", reasons.map((reason) => h("li", reason))),
+      !healthy &&
+        h(
+          "ul",
+          reasons.map((reason) => h("li", reason)),
+        ),
     ),
     h("a.button.primary", { href: "#/new" }, "New build"),
   );
@@ -65,7 +69,11 @@ function figures(status) {
       "Queue",
       format.number(status.queued),
       `waiting, with room for ${format.number(status.max_queued)}`,
-      area(history, (m) => m.queued, (m) => known(m.queued, (n) => `${n} waiting`)),
+      area(
+        history,
+        (m) => m.queued,
+        (m) => known(m.queued, (n) => `${n} waiting`),
+      ),
     ),
     figure(
       "Throughput",
@@ -88,14 +96,21 @@ function figures(status) {
     figure(
       "Cache hits",
       known(status.cache_hit_rate, format.percent),
-      known(status.cache_hit_rate, () => `${total("cached")} of ${total("succeeded")} that succeeded`),
+      known(
+        status.cache_hit_rate,
+        () => `${total("cached")} of ${total("succeeded")} that succeeded`,
+      ),
       bars(history, { accent: hitRate }, (m) => known(hitRate(m), format.percent), 1),
     ),
     figure(
       "Storage",
       format.bytes(status.stored_bytes),
       `of ${format.bytes(status.max_storage_bytes)}`,
-      area(history, (m) => m.stored_bytes, (m) => known(m.stored_bytes, format.bytes)),
+      area(
+        history,
+        (m) => m.stored_bytes,
+        (m) => known(m.stored_bytes, format.bytes),
+      ),
     ),
     figure(
       "Disk",
@@ -115,7 +130,10 @@ const figure = (title, value, note, chart) =>
 
 function workers({ nodes }) {
   if (!nodes.length) {
-    return empty("No worker is running", h("p", "Start one with ", h("code", "hlo2trt worker"), "."));
+    return empty(
+      "No worker is running",
+      h("p", "Start one with ", h("code", "hlo2trt worker"), "."),
+    );
   }
   return nodes.map((node) => {
     const idle = node.workers - node.running.length;
@@ -142,7 +160,12 @@ function targets(status) {
   if (!status.targets.length) return empty("Nothing is on offer");
   return status.targets.map((target) => {
     const { name, hardware } = format.target(target);
-    return h("div.target", h("strong", name), h("span.dim", hardware), h("code.chip", target.backend));
+    return h(
+      "div.target",
+      h("strong", name),
+      h("span.dim", hardware),
+      h("code.chip", target.backend),
+    );
   });
 }
 

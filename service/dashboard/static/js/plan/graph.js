@@ -14,7 +14,11 @@ export function graphView(plan, onselect) {
 
   function line({ from, to, y, direct }) {
     const lane = gutter - (from.lane + 1) * spacing;
-    const [start, joint, bend] = [from.y + from.height / 2, y + ROW_HEIGHT / 2, Math.min(BEND, spacing)];
+    const [start, joint, bend] = [
+      from.y + from.height / 2,
+      y + ROW_HEIGHT / 2,
+      Math.min(BEND, spacing),
+    ];
     const approach = direct
       ? `M${spine} ${from.y + from.height}`
       : `M${gutter} ${start}H${lane + bend}q${-bend} 0 ${-bend} ${bend}V${joint - bend}` +
@@ -34,10 +38,12 @@ export function graphView(plan, onselect) {
       h("code.dim", format.tensorBound(tensor)),
       h("span.dim", direct ? tensor.name : `${tensor.name} ${origin}`),
     ]);
-    return [...rows, ...(hidden ? [[h("span.dim", `and ${hidden} more`)]] : [])].map((parts, row) => {
-      const title = parts.map((part) => part.textContent).join(" ");
-      return h("div.edge-label", { title, style: at(y + row * ROW_HEIGHT, spine + 12) }, parts);
-    });
+    return [...rows, ...(hidden ? [[h("span.dim", `and ${hidden} more`)]] : [])].map(
+      (parts, row) => {
+        const title = parts.map((part) => part.textContent).join(" ");
+        return h("div.edge-label", { title, style: at(y + row * ROW_HEIGHT, spine + 12) }, parts);
+      },
+    );
   }
 
   function box(node) {
@@ -45,7 +51,13 @@ export function graphView(plan, onselect) {
     if (!node.segment) return h("div.end", { style }, format.capitalised(node.kind));
     return h(
       "button.segment",
-      { type: "button", class: node.kind, style, tabindex: -1, onclick: () => onselect(node.index) },
+      {
+        type: "button",
+        class: node.kind,
+        style,
+        tabindex: -1,
+        onclick: () => onselect(node.index),
+      },
       h("span.ordinal", node.index),
       h(
         "span.about",
@@ -72,7 +84,8 @@ export function graphView(plan, onselect) {
     Object.assign(boxes[selected], { ariaCurrent: null, tabIndex: -1 });
     Object.assign(boxes[(selected = number)], { ariaCurrent: "true", tabIndex: 0 });
     const top = nodes[number].y - element.scrollTop;
-    if (top < 0 || top > element.clientHeight - 100) element.scrollTop += top - element.clientHeight / 2;
+    if (top < 0 || top > element.clientHeight - 100)
+      element.scrollTop += top - element.clientHeight / 2;
   }
 
   const element = h(

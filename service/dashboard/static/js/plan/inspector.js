@@ -27,7 +27,11 @@ export function inspector(segment, number) {
     section("Ops", opList(segment.ops)),
     h(
       "details",
-      h("summary", `${format.count(segment.inputs.length, "input")}, `, format.count(segment.outputs.length, "output")),
+      h(
+        "summary",
+        `${format.count(segment.inputs.length, "input")}, `,
+        format.count(segment.outputs.length, "output"),
+      ),
       tensorTable({ reads: segment.inputs, writes: segment.outputs }),
     ),
   ];
@@ -90,7 +94,12 @@ function note(op) {
 function opRow(op) {
   const cells = [
     h("code.op-name", op.name.replace(/^stablehlo\./, "")),
-    h("span.grow", h("code.dim", op.results.join(", ")), " ", note(op) && h("span.chip.xla", note(op))),
+    h(
+      "span.grow",
+      h("code.dim", op.results.join(", ")),
+      " ",
+      note(op) && h("span.chip.xla", note(op)),
+    ),
     h("span.dim", { title: format.place(op) }, op.line && `line ${op.line}`),
   ];
   if (!op.fallback_reason) return h("div.op", cells);

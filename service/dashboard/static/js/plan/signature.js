@@ -31,7 +31,9 @@ export function signatureView({ inputs, outputs, profiles, assertions }) {
   const sizes = ranges.length
     ? h("div.scroll", table(["Size", "Smallest", "Usual", "Largest"], ranges))
     : h("p.note", "Every shape is fixed.");
-  const conditions = assertions.map(({ formula, message }) => h("code.chip", { title: message }, formula));
+  const conditions = assertions.map(({ formula, message }) =>
+    h("code.chip", { title: message }, formula),
+  );
   return h(
     "div.columns.even",
     tensorTable({ input: inputs, output: outputs }),

@@ -23,12 +23,14 @@ export function planView(plan, wanted, onselect = () => {}) {
     select(number);
     onselect(number);
     // On a phone the panel lies under the graph, and may be out of sight.
-    if (panel.getBoundingClientRect().top > innerHeight - 80) panel.firstChild.scrollIntoView(false);
+    if (panel.getBoundingClientRect().top > innerHeight - 80)
+      panel.firstChild.scrollIntoView(false);
   }
 
   const firstFallback = segments.findIndex((segment) => segment.backend === "xla") + 1;
   // Once it is on the page, so that the graph can scroll to it.
-  if (segments.length) queueMicrotask(() => select(segments[wanted - 1] ? wanted : firstFallback || 1));
+  if (segments.length)
+    queueMicrotask(() => select(segments[wanted - 1] ? wanted : firstFallback || 1));
   return [
     summary(segments, choose),
     h("div.plan", graph.element, panel),
@@ -63,7 +65,8 @@ function summary(segments, choose) {
 }
 
 function departures(causes) {
-  const draw = (cause) => reasonView([h("code.dim", format.place(cause)), " ", cause.message], cause);
+  const draw = (cause) =>
+    reasonView([h("code.dim", format.place(cause)), " ", cause.message], cause);
   const title = `${format.count(causes.length, "departure")} from the StableHLO specification`;
   return causes.length > 0 && folded(title, () => batches(causes, 20, draw));
 }
