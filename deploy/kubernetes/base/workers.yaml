@@ -1,0 +1,61 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: hlo2trt-worker
+spec:
+  selector:
+    matchLabels: { app.kubernetes.io/name: hlo2trt, app.kubernetes.io/component: worker }
+  template:
+    metadata:
+      labels: { app.kubernetes.io/name: hlo2trt, app.kubernetes.io/component: worker }
+    spec:
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      # Past HLO2TRT_DRAIN_SECONDS, after which a running build goes back to the queue.
+      terminationGracePeriodSeconds: 630
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: worker
+          image: hlo2trt:cpu
+          args: [worker]
+          envFrom:
+            - configMapRef: { name: hlo2trt }
+            - secretRef: { name: hlo2trt-farm }
+          env:
+            - { name: HLO2TRT_WORKERS, value: "2" }
+            - { name: HLO2TRT_DRAIN_SECONDS, value: "600" }
+            # Both builds fit the pod's limit, so one that is too large fails alone and says why.
+            - { name: HLO2TRT_MAX_BUILD_MEMORY_BYTES, value: 15GiB }
+          resources:
+            requests: { cpu: "2", memory: 32Gi, ephemeral-storage: 64Gi }
+            limits: { cpu: "4", memory: 32Gi, ephemeral-storage: 128Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: data, mountPath: /data }
+            - { name: tmp, mountPath: /tmp }
+      volumes:
+        - { name: data, emptyDir: {} }
+        - { name: tmp, emptyDir: {} }
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: hlo2trt-worker
+spec:
+  scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: hlo2trt-worker }
+  # Never none: a build for a target that no worker offers is refused, not queued.
+  minReplicas: 1
+  maxReplicas: 16
+  metrics:
+    - type: External
+      external:
+        metric: { name: hlo2trt_waiting_rtx_builds } # From ../prometheus-adapter.yaml.
+        target: { type: AverageValue, averageValue: "2" }
+  behavior:
+    scaleDown: { stabilizationWindowSeconds: 600 }
