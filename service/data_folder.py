@@ -1,6 +1,7 @@
 """The folder that one process keeps its files in."""
 
 import fcntl
+import os
 import shutil
 import socket
 import tempfile
@@ -8,6 +9,8 @@ import uuid
 from pathlib import Path
 
 from hlo2trt.errors import UnavailableError
+
+RESERVE_BYTES = 4 * 2**20
 
 
 class DataFolder:
@@ -34,6 +37,15 @@ class DataFolder:
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
         """On the same disk as the blobs, so that storing a file only renames it."""
         return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
+
+    def tend_reserve(self) -> None:
+        """Gives up some space when the disk fills, so that builds can still fail and be evicted."""
+        reserve, free = self.path / "reserve", shutil.disk_usage(self.path).free
+        if free < RESERVE_BYTES / 4:
+            reserve.unlink(missing_ok=True)
+        elif free > RESERVE_BYTES * 2 and not reserve.exists():
+            with reserve.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
 
     def close(self) -> None:
         self._lock.close()

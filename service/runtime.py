@@ -40,6 +40,7 @@ class Runtime:
                 self.node.poll_queue()
             for routine in (
                 Routine("recovery", jobs.leases.recover_expired, 1),
+                Routine("reserve", jobs.folder.tend_reserve, 1),
                 Routine("roll call", jobs.nodes.forget_silent, 60),
                 Routine("gauges", partial(sample_gauges, jobs), 5),
                 Routine("eviction", partial(evict, jobs), min(settings.eviction_grace_seconds, 30)),

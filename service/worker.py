@@ -26,5 +26,5 @@ def work(settings: Settings) -> None:
         with runtime.broker.consuming(runtime.node, on_exit=leave.set):
             logger.info("working", extra=logs.fields(node=runtime.jobs.folder.node_id))
             leave.wait()
-            logger.info("draining")
-            runtime.drain()
+        logger.info("draining")
+        runtime.drain()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Path, Request, Response
 
@@ -11,6 +11,7 @@ from hlo2trt.errors import ConflictError, EvictedError, NotFoundError
 from hlo2trt.manifest import Manifest
 from service.api.context import Service, StoredBuild
 from service.api.downloads import Download, described, hold, serve
+from service.api.problems import Responses
 from service.jobs.system import Jobs
 from service.options import stem
 from service.storage import archive
@@ -23,7 +24,7 @@ router = APIRouter(prefix="/v1/builds/{id}", tags=["Results"])
 Route = TypeVar("Route", bound=Callable[..., Response])
 
 
-def download_route(path: str, responses: dict[int | str, Any]) -> Callable[[Route], Route]:
+def download_route(path: str, responses: Responses) -> Callable[[Route], Route]:
     def register(route: Route) -> Route:
         router.get(path, response_class=Response, responses=responses)(route)
         router.head(path, include_in_schema=False)(route)

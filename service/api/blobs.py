@@ -1,6 +1,5 @@
 """Routes that store a file under its digest, so that it is sent only once."""
 
-import pathlib
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
@@ -12,6 +11,7 @@ from service.api.context import Service
 from service.api.downloads import BINARY
 from service.api.problems import problems
 from service.api.submission import read_file
+from service.api.uploads import scratch_folder
 
 router = APIRouter(prefix="/v1/blobs/{sha256}", tags=["Uploads"])
 
@@ -30,8 +30,8 @@ def head_blob(service: Service, sha256: Digest) -> Response:
 @router.put("", status_code=204, openapi_extra=_BODY, responses=problems(413, 507))
 async def put_blob(request: Request, service: Service, sha256: Digest) -> None:
     """Stores a module, a weights file or a sample."""
-    with service.jobs.folder.scratch() as scratch:
-        blob, path = await read_file(request, service, pathlib.Path(scratch))
+    async with scratch_folder(service) as scratch:
+        blob, path = await read_file(request, service, scratch)
         if blob.sha256 != sha256:
             raise ChecksumError(f"The {blob.bytes} bytes received have the digest {blob.sha256}.")
         await run_in_threadpool(service.jobs.blobs.add, (blob, path))

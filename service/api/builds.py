@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from hlo2trt.builds import Build, BuildPage, Status, Text
 from service.api import submission, waiting
 from service.api.context import BuildId, IdempotencyKey, Service, StoredBuild, Wait
-from service.api.problems import problems
+from service.api.problems import Responses, problems
 from service.options import read_pairs
 
 router = APIRouter(prefix="/v1/builds", tags=["Builds"])
@@ -103,16 +103,19 @@ def get_log(service: Service, build: StoredBuild) -> str:
     return "".join(text for _, text in service.jobs.records.log(build.id))
 
 
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
+_EVENT = {
+    "type": "object",
+    "properties": {"event": {"enum": ["build", "log", "end"]}, "data": {"type": "string"}},
+}
+_STREAM: Responses = {200: {"content": {"text/event-stream": {"schema": _EVENT}}}}
 
 
-@router.get("/{id}/events", response_class=EventStream, responses=problems(404))
+@router.get("/{id}/events", response_class=StreamingResponse, responses=_STREAM | problems(404))
 async def get_events(
     service: Service,
     build: StoredBuild,
     after: Annotated[Cursor, Header(alias="Last-Event-ID")] = "0",
-) -> EventStream:
+) -> StreamingResponse:
     """Server-sent events: `build` (JSON) at each change, `log` (lines), and lastly `end`."""
     events = waiting.events(service, build.id, int(after))
-    return EventStream(events, headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(events, 200, {"X-Accel-Buffering": "no"}, "text/event-stream")

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import quote
 
 from fastapi import Request, Response
@@ -28,9 +27,7 @@ class Download:
     media_type: str = BINARY
 
 
-def described(
-    media_type: str = BINARY, model: str | None = None
-) -> dict[int | str, dict[str, Any]]:
+def described(media_type: str = BINARY, model: str | None = None) -> problems.Responses:
     """OpenAPI's description of a download."""
     raw = {"type": "string", "format": "binary"}
     schema = {"$ref": f"#/components/schemas/{model}"} if model else raw

@@ -11,6 +11,8 @@ from hlo2trt.errors import Error, InvalidRequestError, Problem, from_validation
 
 MEDIA_TYPE = "application/problem+json"
 
+Responses = dict[int | str, dict[str, Any]]
+
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": "2"},
@@ -27,9 +29,9 @@ def reply(problem: Problem, headers: dict[str, str] | None = None) -> Response:
     )
 
 
-def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def problems(*statuses: int) -> Responses:
     """OpenAPI's description of those statuses, with the codes that each can carry."""
-    described: dict[int | str, dict[str, Any]] = {}
+    described: Responses = {}
     for status in statuses:
         kinds = [kind for kind in Error.__subclasses__() if kind.status == status]
         described[status] = {

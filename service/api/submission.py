@@ -19,7 +19,7 @@ from hlo2trt.errors import (
     from_validation,
 )
 from hlo2trt.options import Backend
-from service.api.uploads import Form, Spool, Text, pump
+from service.api.uploads import Form, Spool, Text, pump, scratch_folder
 from service.builder.messages import Kind
 from service.options import read_json, read_options, read_pairs
 from service.runtime import Runtime
@@ -109,14 +109,14 @@ async def submit(
     _describe({"module": "0" * 64}, parameters)  # A slip in the query should not cost an upload.
     content_type = request.headers.get("content-type", "")
     media_type = content_type.partition(";")[0].strip().lower()
-    with service.jobs.folder.scratch() as scratch:
+    async with scratch_folder(service) as scratch:
         if media_type == "multipart/form-data":
-            given, uploads = await _read_form(request, service, content_type, Path(scratch))
+            given, uploads = await _read_form(request, service, content_type, scratch)
         elif media_type == "application/json":
             await pump(request, service.settings, (text := Text()).write)
             given, uploads = read_json(bytes(text), InvalidRequestError, "The request"), []
         else:
-            uploads = [await read_file(request, service, Path(scratch))]
+            uploads = [await read_file(request, service, scratch)]
             given = {"module": _not_empty(uploads[0][0])}
 
         def accept() -> str:

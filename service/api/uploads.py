@@ -2,7 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from python_multipart import MultipartParser
@@ -12,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from hlo2trt.errors import InvalidRequestError, LimitExceededError
+from service.runtime import Runtime
 from service.settings import Settings
 from service.storage.blob import Blob
 
@@ -21,6 +23,15 @@ MAX_TEXT_BYTES = 4 * 2**20
 
 FILE_FIELDS = ("module", "weights", "samples")
 TEXT_FIELDS = ("options", "labels")
+
+
+@asynccontextmanager
+async def scratch_folder(service: Runtime) -> AsyncIterator[Path]:
+    folder = service.jobs.folder.scratch()
+    try:
+        yield Path(folder.name)
+    finally:
+        await run_in_threadpool(folder.cleanup)  # Deleting a gigabyte would stall the loop.
 
 
 async def pump(request: Request, settings: Settings, write: Callable[[bytes], object]) -> None:

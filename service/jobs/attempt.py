@@ -162,6 +162,7 @@ class Attempt:
     def _finish(self, result: Result) -> None:
         self._journal.end()
         if result.error:
+            self._jobs.folder.tend_reserve()
             result.error = self._journal.conclude(result.error)
         if self._jobs.leases.finish(self.job, self._progress(), result):
             code = result.error and result.error.code
