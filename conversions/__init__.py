@@ -1,0 +1,1 @@
+"""A plan in, engines out. Knows no HTTP."""

@@ -75,7 +75,9 @@ class Equalities:
                 if step < 2 or solution != symbol // step * step:  # only "is a multiple of"
                     continue
             step_taken = {name: solution}
-            self.solved = {k: substitute(v, step_taken) for k, v in self.solved.items()} | step_taken
+            self.solved = {
+                k: substitute(v, step_taken) for k, v in self.solved.items()
+            } | step_taken
             self.learnt = True
             return True
         return False

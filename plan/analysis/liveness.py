@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from plan.graph.ssa import Graph, Op, Region, Value
+from plan.analysis.graph import Graph
+from plan.graph.ssa import Op, Region, Value
 
 
 def without_dead_code(graph: Graph) -> Graph:
@@ -12,8 +13,10 @@ def without_dead_code(graph: Graph) -> Graph:
     used = {symbol.text for op in body.ops for symbol in op.symbols} if graph.measured else set()
     return Graph(
         body,
+        graph.facts,
         {name: source for name, source in graph.measured.items() if name in used},
         {earlier: value for earlier, value in graph.watched.items() if value in live},
+        graph.departures,
     )
 
 

@@ -172,6 +172,11 @@ def _divide(op: Op, dividend: Interval, divisor: Interval) -> Interval | None:
     return None if 0 in divisor else dividend.divided(divisor, truncating_divide)
 
 
+@_ranges(n.FLOOR_DIVIDE)
+def _floor_divide(op: Op, dividend: Interval, divisor: Interval) -> Interval:
+    return dividend.divided(divisor, int.__floordiv__)
+
+
 @_ranges(n.REMAINDER)
 def _remainder(op: Op, dividend: Interval, divisor: Interval) -> Interval:
     toward_zero = dividend | FALSE
@@ -233,7 +238,7 @@ def _reduce(op: Op, operand: Interval, initial: Interval) -> Interval | None:
 def _window_sum(op: Op, operand: Interval, initial: Interval) -> Interval | None:
     if combiner(op.regions[0]) != n.ADD:
         return None
-    return operand * Interval(0, bounds(product(op.attrs["window"])).hi) + initial
+    return operand * Interval(0, bounds(product(op.attrs["sizes"])).hi) + initial
 
 
 @_ranges(n.CUMULATIVE_SUM)

@@ -1,10 +1,12 @@
 """A module as read: its functions in the ops and types that the user wrote."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from hlo2trt.options import Bounds
-from plan.graph.ssa import Region
-from plan.graph.types import Array
+from plan.graph.ssa import Region, Value
+from plan.graph.types import UNKNOWN, Array, DType, TensorType
 
 
 @dataclass
@@ -15,6 +17,8 @@ class Annotations:
     shape_bounds: Bounds | None = None
     value_bounds: Bounds | None = None
     dim_names: dict[int, str] = field(default_factory=dict)
+    hints: dict[int, str] = field(default_factory=dict)
+    """Names for axes that, unlike `dim_names`, claim no equality."""
 
 
 @dataclass
@@ -36,3 +40,18 @@ class Module:
     def inputs(self) -> list[int]:
         """The positions of the arguments that callers pass."""
         return [i for i in range(len(self.main.arguments)) if i not in self.bound]
+
+    def argument_name(self, position: int) -> str:
+        return self.annotations[position].name or f"arg{position}"
+
+    def restore_unused_inputs(
+        self, kept: Sequence[int], signature: Sequence[tuple[Sequence[Any], DType]]
+    ) -> None:
+        """Puts back the arguments that JAX dropped, so callers pass what the function took."""
+        arguments, first = list(self.main.arguments), len(self.bound)
+        for index, (shape, dtype) in enumerate(signature):
+            if index not in kept:
+                sizes = tuple(size if isinstance(size, int) else UNKNOWN for size in shape)
+                arguments.insert(first + index, Value(TensorType(sizes, dtype)))
+                self.annotations.insert(first + index, Annotations())
+        self.functions[self.entry] = Region(arguments, self.main.ops, self.main.results)

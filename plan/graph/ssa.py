@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from hlo2trt.errors import Cause
 from plan.analysis.expressions import Dim, Expr, Shape, Symbol, symbols
+from plan.graph.operators import Operators
 from plan.graph.types import Array, DType, TensorType
 
 CONSTANT = "stablehlo.constant"
@@ -25,7 +27,9 @@ class Origin(NamedTuple):
     column: int | None = None
 
     def cause(self, message: str) -> Cause:
-        return Cause(message=message, op=self.op, file=self.file, line=self.line, column=self.column)
+        return Cause(
+            message=message, op=self.op, file=self.file, line=self.line, column=self.column
+        )
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,13 @@ class Verbatim:
         """The case of an enumeration: `LT` of `#stablehlo<comparison_direction LT>`."""
         return self.text.rstrip(">").replace("<", " ").split()[-1]
 
+    def numbers(self, field: str) -> tuple[int, ...]:
+        """A field of a structure: `(1, 2)` of `<offset_dims = [1, 2]>`. Empty if it is left out."""
+        match = re.search(rf"\b{field} = (\[.*?\]|\d+)", self.text)
+        return tuple(map(int, re.findall(r"\d+", match[1]))) if match else ()
 
-class Value:
+
+class Value(Operators):
     __slots__ = ("dtype", "op", "serial", "shape", "type")
 
     def __init__(self, type: TensorType, op: Op | None = None) -> None:
@@ -125,14 +134,3 @@ class Region:
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
             yield from op.walk()
-
-
-@dataclass(eq=False)
-class Graph:
-    """A whole program in canonical ops, every dimension a number or an expression."""
-
-    body: Region
-    measured: dict[str, tuple[Value, int]] = field(default_factory=dict)
-    """The variables whose value is an element of a tensor: which tensor, and which element."""
-    watched: dict[Value, Value] = field(default_factory=dict)
-    """For values of an earlier graph, the ones here that should equal them."""

@@ -1,0 +1,183 @@
+"""TensorRT for RTX and classic TensorRT: what each can do, and how its builder is set up."""
+
+import importlib
+import importlib.util
+import logging
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hlo2trt.errors import InvalidOptionsError, TargetUnavailableError
+from hlo2trt.manifest import Target
+from hlo2trt.options import Backend as BackendName
+from hlo2trt.options import Bounds, Options
+
+log = logging.getLogger("hlo2trt.build")
+MODULES: dict[BackendName, str] = {"tensorrt-rtx": "tensorrt_rtx", "tensorrt": "tensorrt"}
+_NOISE = "CUDA driver version is insufficient"
+"""Follows many errors on a machine without a GPU, and says nothing about them."""
+
+
+class Backend:
+    def __init__(self, name: BackendName) -> None:
+        if not importlib.util.find_spec(MODULES[name]):
+            raise TargetUnavailableError(f"The backend {name} is not installed here.")
+        self.name, self.trt = name, importlib.import_module(MODULES[name])
+        self.gpu = _gpu_model() if name == "tensorrt" else None
+        self._errors: list[str] = []
+        self._logger = _logger(self.trt, self._errors)
+        self.builder = self.trt.Builder(self._logger)
+
+    def has(self, layer: str) -> bool:
+        return hasattr(self.trt.INetworkDefinition, f"add_{layer}")
+
+    def new_network(self) -> Any:
+        flag = self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED
+        return self.builder.create_network(1 << int(flag))
+
+    def take_errors(self) -> str:
+        """What TensorRT has logged as errors since the last call. It may go on despite them."""
+        if not self._errors:
+            return ""
+        telling = [error for error in self._errors if _NOISE not in error] or self._errors
+        text = " ".join(dict.fromkeys(telling))[:1000]
+        self._errors.clear()
+        return text
+
+    def target(self, options: Options) -> Target:
+        """Raises if this backend cannot do as the options ask."""
+        if options.gpu not in (None, self.gpu):
+            raise TargetUnavailableError(
+                f"This machine builds {self.name} for {self.gpu or 'any GPU'}, not {options.gpu}."
+            )
+        offered = self.compute_capabilities
+        if unknown := [number for number in options.compute_capabilities if number not in offered]:
+            raise TargetUnavailableError(
+                f"{self.name} cannot build for compute capability {unknown[0]}; it offers "
+                f"{', '.join(map(str, offered)) or 'only the GPU that it runs on'}."
+            )
+        if offered and (options.version_compatible or options.hardware_compatibility != "none"):
+            raise InvalidOptionsError(
+                "version_compatible and hardware_compatibility are for the backend `tensorrt`; "
+                "TensorRT for RTX takes compute_capabilities."
+            )
+        if (options.refit or options.strip_weights) and not _gpu_model():
+            raise TargetUnavailableError(
+                "refit and strip_weights need a GPU on the machine that builds."
+            )
+        return Target(
+            backend=self.name,
+            version=self.trt.__version__,
+            compute_capabilities=sorted(set(options.compute_capabilities)),
+            gpu=self.gpu,
+        )
+
+    @property
+    def compute_capabilities(self) -> list[int]:
+        members = getattr(self.trt, "ComputeCapability", None)
+        return (
+            sorted(int(name[2:]) for name in members.__members__ if name[:2] == "SM")
+            if members
+            else []
+        )
+
+    def config(
+        self, options: Options, profiles: Sequence[Mapping[str, Bounds]], host: Sequence[str]
+    ) -> Any:
+        trt, config = self.trt, self.builder.create_builder_config()
+        flags = {
+            "TF32": options.tf32,
+            "STRICT_NANS": True,
+            "WEIGHT_STREAMING": options.weight_streaming,
+            "VERSION_COMPATIBLE": options.version_compatible,
+            "REFIT": options.refit or options.strip_weights,
+            "STRIP_PLAN": options.strip_weights,
+        }
+        for name, wanted in flags.items():
+            (config.set_flag if wanted else config.clear_flag)(getattr(trt.BuilderFlag, name))
+        if options.optimization_level is not None:
+            config.builder_optimization_level = options.optimization_level
+        if options.workspace_bytes:
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_bytes)
+        if options.hardware_compatibility != "none":
+            level = getattr(
+                trt.HardwareCompatibilityLevel, options.hardware_compatibility.upper(), None
+            )
+            if level is None:
+                raise TargetUnavailableError(
+                    f"TensorRT {trt.__version__} has no {options.hardware_compatibility}."
+                )
+            config.hardware_compatibility_level = level
+        if numbers := sorted(set(options.compute_capabilities)):
+            config.num_compute_capabilities = len(numbers)
+            for index, number in enumerate(numbers):
+                config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{number}"), index)
+        for given in profiles if any(profiles) else ():
+            profile = self.builder.create_optimization_profile()
+            for name, span in given.items():
+                setter = profile.set_shape_input if name in host else profile.set_shape
+                setter(name, span.min, span.opt, span.max)
+            config.add_optimization_profile(profile)
+        return config
+
+    def build(self, network: Any, config: Any, timing_cache: Path | None = None) -> Any:
+        """The serialized engine, or None. Only classic TensorRT times kernels, so keeps a cache."""
+        if not (timing_cache and self.gpu):
+            return self.builder.build_serialized_network(network, config)
+        known = config.create_timing_cache(
+            timing_cache.read_bytes() if timing_cache.exists() else b""
+        )
+        config.set_timing_cache(known, ignore_mismatch=False)
+        self.take_errors()  # a cache from another driver is only unused
+        engine = self.builder.build_serialized_network(network, config)
+        timing_cache.write_bytes(config.get_timing_cache().serialize())
+        return engine
+
+    @property
+    def activation_bytes(self) -> int | None:
+        """Of the last build, as the builder logged it."""
+        found: int | None = self._logger.activation_bytes
+        return found
+
+
+@cache
+def backend(name: BackendName) -> Backend:
+    return Backend(name)
+
+
+def available_targets() -> list[Target]:
+    installed = [name for name, module in MODULES.items() if importlib.util.find_spec(module)]
+    usable = [backend(name) for name in installed if name == "tensorrt-rtx" or _gpu_model()]
+    return [
+        Target(
+            backend=b.name,
+            version=b.trt.__version__,
+            compute_capabilities=b.compute_capabilities,
+            gpu=b.gpu,
+        )
+        for b in usable
+    ]
+
+
+def _logger(trt: Any, errors: list[str]) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        activation_bytes: int | None = None
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                errors.append(message.strip())
+            elif severity == trt.ILogger.Severity.WARNING and _NOISE not in message:
+                log.warning("TensorRT: %s", message)
+            elif message.startswith("Total Activation Memory"):
+                self.activation_bytes = int(message.split(":")[1].split()[0])
+
+    return Logger()
+
+
+@cache
+def _gpu_model() -> str | None:
+    """Asked of the driver's files, since a process that has started CUDA cannot fork."""
+    for information in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information")):
+        return information.read_text().splitlines()[0].partition(":")[2].strip()
+    return None

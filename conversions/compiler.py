@@ -1,0 +1,189 @@
+"""The one entry that workers and the command line call: read, then compile or dry-run.
+
+Call it on a thread with a stack of 256 MiB or more: TensorRT recurses once for each layer.
+"""
+
+import hashlib
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import plan
+from conversions import backends, building, checking, planning, reporting
+from conversions.conversion import Conversion
+from conversions.planning import Planned
+from conversions.source import Source, fingerprint, read, signature
+from hlo2trt.arrays import read_npz, write_npz
+from hlo2trt.errors import BuilderError, CheckFailedError, InvalidModuleError
+from hlo2trt.manifest import Manifest, Segment
+from hlo2trt.options import Options
+from hlo2trt.report import Check, Plan
+from hlo2trt.version import __version__
+from plan.graph.ssa import Op
+from plan.program import Program, optimise
+from plan.segmentation.segments import with_copies
+
+__all__ = [
+    "Compiled",
+    "SamplesDifferError",
+    "Source",
+    "compile",
+    "compiler_version",
+    "dry_run",
+    "fingerprint",
+    "read",
+    "signature",
+    "warm_up",
+]
+
+log = logging.getLogger("hlo2trt.build")
+_MOST_REJECTIONS = 16
+_WARM_UP = """
+func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %y = stablehlo.dot %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+  return %y : tensor<4x4xf32>
+}"""
+
+
+@dataclass
+class Compiled:
+    manifest: Manifest
+    plan: Plan
+    checks: list[Check]
+
+
+class SamplesDifferError(CheckFailedError):
+    checks: list[Check]
+
+
+def warm_up() -> None:
+    """Pays for the first build's loading, so that forked children need not."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (module := Path(scratch, "module.mlir")).write_text(_WARM_UP)
+        compile(read(module, Options(), scratch=Path(scratch)), Path(scratch))
+
+
+def compiler_version() -> str:
+    """Changes whenever the compiler's code does, so a cache never outlives a correction."""
+    digest = hashlib.sha256()
+    for package in (Path(plan.__file__).parent, Path(__file__).parent):
+        for file in sorted(package.rglob("*.py")):
+            digest.update(file.read_bytes())
+    return f"{__version__}+{digest.hexdigest()[:12]}"
+
+
+def dry_run(source: Source) -> Plan:
+    backend = backends.backend(source.options.backend)
+    target = backend.target(source.options)
+    planned = planning.plan(_program(source), backend, source.options)
+    return reporting.report(source, planned, reporting.manifest(source, planned, target))
+
+
+def compile(
+    source: Source,
+    folder: Path,
+    *,
+    samples: Sequence[Path] = (),
+    single_engine: bool = False,
+    on_stage: Callable[[str], None] = lambda stage: None,
+    timing_cache: Path | None = None,
+) -> Compiled:
+    """Writes manifest.json, plan.json, each segment's file and sample-<k>.npz into `folder`."""
+    options, backend = source.options, backends.backend(source.options.backend)
+    target, rejected = backend.target(options), dict[Op, str]()
+    on_stage("plan")
+    program = _program(source)
+    while True:
+        on_stage("convert")
+        planned = planning.plan(
+            program, backend, options, single_engine=single_engine, rejected=rejected
+        )
+        manifest = reporting.manifest(source, planned, target)
+        report = reporting.report(source, planned, manifest)
+        _log(report)
+        on_stage("build")
+        if not (rejection := _build(source, planned, manifest, report, folder, timing_cache)):
+            break
+        op, reason = rejection
+        if (
+            single_engine
+            or not options.fallback
+            or op in rejected
+            or len(rejected) >= _MOST_REJECTIONS
+        ):
+            raise BuilderError.because(planning.refusal(op, reason))
+        log.warning("%s Planning again.", planning.refusal(op, reason))
+        rejected[op] = reason
+    (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
+    checks = []
+    if samples or options.check:
+        on_stage("check")
+        checks = _check(source, planned, manifest, samples, folder)
+    (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
+    return Compiled(manifest, report, checks)
+
+
+def _program(source: Source) -> Program:
+    if not source.module.main.results:
+        raise InvalidModuleError(f"The function {source.module.entry} returns nothing.")
+    return with_copies(optimise(source.module, source.options, source.limits))
+
+
+def _log(report: Plan) -> None:
+    for index, segment in enumerate(report.segments):
+        layers = f", {sum(segment.layers.values())} layers" if segment.layers else ""
+        log.info("Segment %d: %s, %d ops%s.", index, segment.backend, len(segment.ops), layers)
+
+
+def _build(
+    source: Source,
+    planned: Planned,
+    manifest: Manifest,
+    report: Plan,
+    folder: Path,
+    timing_cache: Path | None,
+) -> tuple[Op, str] | None:
+    """Writes every segment's file, or else gives the op that the builder rejects, and why."""
+    for part, spec, described in zip(planned.parts, manifest.segments, report.segments):
+        data: Any = part
+        if isinstance(part, Conversion):
+            try:
+                data = building.build(planned, part, source.options, timing_cache)
+            except building.Rejection as rejection:
+                for earlier in manifest.segments:
+                    (folder / earlier.file).unlink(missing_ok=True)
+                op = building.first_rejected(planned, part, source.options)
+                return op, f"the builder rejects it: {str(rejection).rstrip('. ')}"
+            described.activation_bytes = part.net.backend.activation_bytes
+        _write(memoryview(data), spec, folder)
+    return None
+
+
+def _write(data: memoryview, spec: Segment, folder: Path) -> None:
+    with ThreadPoolExecutor(1) as aside:
+        written = aside.submit((folder / spec.file).write_bytes, data)
+        spec.sha256, spec.bytes = hashlib.sha256(data).hexdigest(), written.result()
+
+
+def _check(
+    source: Source, planned: Planned, manifest: Manifest, samples: Sequence[Path], folder: Path
+) -> list[Check]:
+    checker, checks = checking.Checker(source, planned, manifest), []
+    given = [partial(read_npz, path, source.limits.decompressed_bytes) for path in samples]
+    for index, load in enumerate(given or checking.random_samples(manifest)):
+        check, outputs = checker.check(index, load())
+        write_npz(folder / f"sample-{index}.npz", outputs)
+        log.info("Sample %d %s. %s", index, check.status, check.detail or "")
+        checks.append(check)
+    if failed := [check for check in checks if check.status == "failed"]:
+        causes = [failed[0].first_departure] if failed[0].first_departure else []
+        lines = [f"Sample {failed[0].sample}: {failed[0].detail}", *map(str, causes)]
+        error = SamplesDifferError("\n".join(lines), *causes)
+        error.checks = checks
+        raise error
+    return checks

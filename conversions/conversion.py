@@ -1,0 +1,176 @@
+"""Converts a segment to a network, one op at a time.
+
+An op is first offered to its emulations, which rewrite it into simpler ops; then to its converter,
+which adds layers; and if that refuses, a raised op is replaced by its definition.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from conversions.backends import Backend
+from conversions.emulations import EMULATIONS
+from conversions.network import Network
+from conversions.ops import CONVERTERS
+from conversions.tensors import LARGEST_RANK, TRT_NAMES, Refusal, Tensor, carrier
+from hlo2trt.errors import UnsupportedError
+from plan.analysis.expressions import Dim, bounds
+from plan.analysis.facts import Facts
+from plan.graph import names as n
+from plan.graph.ssa import Op, Origin, Region, Value
+from plan.graph.types import F8, F32, MLIR_NAME, TensorType
+from plan.raising.definitions import DEFINITIONS
+from plan.segmentation.boundaries import engine_dtype
+from plan.segmentation.segments import Segment, engine_can_take
+from plan.simplify.expansion import Expansion, expand
+
+_MOST_LAYERS_FOR_ONE_OP = 20_000
+_MOST_SCRATCH_BYTES, _MOST_GROWTH = 2**32, 64
+_TAKES_FP8 = {n.CONSTANT, n.QUANTIZE, n.DEQUANTIZE}
+
+
+@dataclass
+class Cost:
+    layers: int = 0
+    emulated: bool = False
+    scratch_bytes: int = 0
+
+
+class Conversion:
+    def __init__(self, backend: Backend, segment: Segment, facts: Facts) -> None:
+        self.segment, self.facts = segment, facts
+        self.net = Network(backend, self._read_size)
+        self.tensors: dict[Value, Tensor] = {}
+        self.costs: dict[Op, Cost] = {}
+        self.departures: dict[tuple[Origin, str], None] = {}
+        self.is_whole = False
+        self._cost = Cost()
+        backend.take_errors()
+
+    def run(self) -> dict[Op, str]:
+        """Gives the ops that were refused, and why."""
+        for name, value in self.segment.inputs.items():
+            self._add_input(name, value)
+        refused = {}
+        for op in self.segment.ops:
+            self._cost = self.costs[op] = Cost()
+            before = self.net.definition.num_layers
+            self.net.label = f"{op.name} {op.origin.line or ''}".strip()
+            try:
+                self._convert(op)
+            except (Refusal, UnsupportedError) as refusal:
+                refused[op] = str(refusal).rstrip(". ")
+                self.net.backend.take_errors()
+                self.net.running = None
+                for result in op.results:  # stand-ins, so that later ops can still be tried
+                    self._add_input(f"refused:{result.serial}", result)
+            self._cost.layers = self.net.definition.num_layers - before
+        self.is_whole = not refused and all(map(engine_can_take, self.segment.inputs.values()))
+        if self.is_whole:
+            self._mark_outputs()
+        return refused
+
+    def region(self, region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:
+        self.tensors.update(zip(region.arguments, arguments))
+        for op in region.ops:
+            self._convert(op)
+        return [self.tensors[result] for result in region.results]
+
+    def _add_input(self, name: str, value: Value) -> None:
+        dtype = engine_dtype(value.dtype)
+        if engine_can_take(value):
+            dims = [size if isinstance(size, int) else -1 for size in value.shape]
+            made = self.net.definition.add_input(name, self.net.type(dtype), dims)
+            for axis, size in enumerate(value.shape):
+                if not isinstance(size, int):
+                    made.set_dimension_name(axis, str(size))
+            self.tensors[value] = Tensor(value.shape, value.dtype, made)
+
+    def _read_size(self, size: Dim) -> tuple[Tensor, int | None, int] | None:
+        known = len(self.segment.inputs)
+        if not (source := self.segment.source(size)):
+            return None
+        if len(self.segment.inputs) > known:
+            self._add_input(next(reversed(self.segment.inputs)), source.value)
+        if source.value not in self.tensors:  # TensorRT lacks its type, so the segment will split
+            self._add_input(
+                f"stand-in:{source.value.serial}",
+                stand_in := Value(TensorType(source.value.shape, F32)),
+            )
+            self.tensors[source.value] = self.tensors[stand_in]
+        return self.tensors[source.value], source.axis, source.element
+
+    def _mark_outputs(self) -> None:
+        net = self.net
+        net.label = "output"
+        for name, value in self.segment.outputs.items():
+            x, dtype = self.tensors[value], engine_dtype(value.dtype)
+            made = (
+                net.stored(x)
+                if dtype != carrier(dtype) and x.array is None
+                else net.cast(net.get(x), dtype)
+            )
+            if made.is_network_input or made.is_network_output:
+                made = net.add("identity", made)
+            made.name = name
+            net.definition.mark_output(made)
+
+    def _convert(self, op: Op) -> None:
+        _check_types(op)
+        if any(value not in self.tensors for value in op.inputs):
+            raise Refusal("TensorRT has no type for a value that it reads")
+        if found := expand(op, EMULATIONS, self.facts):
+            self._cost.emulated = True
+            results = self._expanded(op, found)
+        else:
+            try:
+                results = self._native(op)
+            except Refusal:
+                if not (found := expand(op, DEFINITIONS, self.facts)):
+                    raise
+                results = self._expanded(op, found)
+        self.tensors.update(zip(op.results, results))
+
+    def _native(self, op: Op) -> Sequence[Tensor]:
+        if op.name not in CONVERTERS:
+            raise Refusal("TensorRT has no layer for it")
+        net, operands = self.net, [self.tensors[operand] for operand in op.operands]
+        found = CONVERTERS[op.name](self if op.name in (n.WHILE, n.CASE) else net, op, *operands)
+        if errors := net.backend.take_errors():
+            raise UnsupportedError(f"TensorRT reports: {errors}")
+        return [
+            made if isinstance(made, Tensor) else net.tensor(made, result.shape, result.dtype)
+            for made, result in zip(found if isinstance(found, list) else [found], op.results)
+        ]
+
+    def _expanded(self, op: Op, expansion: Expansion) -> Sequence[Tensor]:
+        scratch = max(
+            (_bytes(x) for inner in expansion.region.walk() for x in inner.results), default=0
+        )
+        self._cost.scratch_bytes = max(self._cost.scratch_bytes, scratch)
+        if scratch > max(
+            _MOST_SCRATCH_BYTES, _MOST_GROWTH * max(map(_bytes, op.operands + op.results))
+        ):
+            raise Refusal(f"emulating it would take a tensor of {scratch / 2**30:.0f} GiB")
+        self.departures.update(((op.origin, note), None) for note in expansion.departures)
+        before = self.net.definition.num_layers
+        results = self.region(expansion.region, [self.tensors[x] for x in expansion.operands])
+        if self.net.definition.num_layers - before > _MOST_LAYERS_FOR_ONE_OP:
+            raise Refusal(f"emulating it would take over {_MOST_LAYERS_FOR_ONE_OP} layers")
+        return results
+
+
+def _check_types(op: Op) -> None:
+    for value in op.operands + op.results:
+        if carrier(value.dtype) not in TRT_NAMES:
+            raise Refusal(f"{MLIR_NAME[value.dtype]} has no TensorRT type")
+        if value.rank > LARGEST_RANK:
+            raise Refusal(f"TensorRT takes ranks up to {LARGEST_RANK}, not {value.rank}")
+        widens = op.name == n.CONVERT and value is not op.result
+        if value.dtype == F8 and op.name not in _TAKES_FP8 and not widens:
+            raise Refusal("TensorRT takes fp8 only in quantization")
+
+
+def _bytes(value: Value) -> int:
+    return bounds(value.type.size).hi * carrier(value.dtype).itemsize

@@ -1,0 +1,93 @@
+"""Matrix products, convolutions and attention."""
+
+from typing import Any
+
+import numpy as np
+
+from conversions.network import Network
+from conversions.ops.registry import converts, fixed
+from conversions.tensors import ITensor, Refusal, Tensor
+from plan.graph import names as n
+from plan.graph.ssa import Op
+from plan.graph.types import Array
+from plan.graph.windows import Window
+
+
+@converts(n.MATMUL)
+def matmul(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
+    return net.add("matrix_multiply", *_matrix(net, a), *_matrix(net, b))
+
+
+def _matrix(net: Network, x: Tensor) -> tuple[Tensor, Any]:
+    """The operand, and whether the layer is to transpose it: that spares a layer or a copy."""
+    swap, operation = (*range(x.rank - 2), x.rank - 1, x.rank - 2), net.trt.MatrixOperation
+    if x.array is not None and not x.array.flags.c_contiguous and x.array.mT.flags.c_contiguous:
+        return Tensor(x.array.mT.shape, x.dtype, array=x.array.mT, name=x.name), operation.TRANSPOSE
+    if x.shuffle and x.shuffle.shape is None and x.shuffle.first == swap:
+        return x.shuffle.source, operation.TRANSPOSE
+    return x, operation.NONE
+
+
+@converts(n.CONVOLUTION, n.BIASED_CONVOLUTION)
+def convolution(net: Network, op: Op, x: Tensor, kernel: Tensor, *affine: Tensor) -> ITensor:
+    window, groups = Window.of(op.attrs), op.attrs["groups"]
+    channels, _, *sizes = fixed(kernel.shape, "a kernel's shape")
+    array, name = kernel.array, net.unique(kernel.name or "kernel")
+    weights = [net.trt.Weights(net.type(x.dtype))] * 2
+    if affine:
+        scale, bias = (y.array for y in affine)
+        if array is None or scale is None or bias is None:
+            raise Refusal("the layer's bias is a constant")
+        array = array if (scale == 1).all() else array * scale
+        weights[1] = net.buffer(np.broadcast_to(bias.ravel(), channels), f"{name}/bias")
+
+    kind, settings = (
+        "convolution_nd",
+        {"stride_nd": window.strides, "dilation_nd": window.dilations},
+    )
+    padding = window.low, window.high
+    if max(op.attrs["input_dilations"]) > 1 and array is not None:
+        kind, settings = "deconvolution_nd", {"stride_nd": op.attrs["input_dilations"]}
+        array = _transposed_kernel(array, groups)
+        low, high = (
+            tuple(size - 1 - amount for size, amount in zip(sizes, side)) for side in padding
+        )
+        padding = low, high
+    if array is not None:
+        weights[0] = net.buffer(array, f"{name}/kernel")
+    return net.add(
+        kind,
+        x,
+        channels,
+        sizes,
+        *weights,
+        inputs={1: kernel} if array is None else {},
+        name=name,
+        num_groups=groups,
+        pre_padding=padding[0],
+        post_padding=padding[1],
+        **settings,
+    )
+
+
+def _transposed_kernel(kernel: Array, groups: int) -> Array:
+    """From [out, in per group, ...] to the deconvolution's mirrored [in, out per group, ...]."""
+    outputs, inputs, *sizes = kernel.shape
+    grouped = kernel.reshape(groups, outputs // groups, inputs, *sizes).swapaxes(1, 2)
+    return np.flip(
+        grouped.reshape(groups * inputs, outputs // groups, *sizes), tuple(range(2, kernel.ndim))
+    )
+
+
+@converts(n.ATTENTION)
+def attention(net: Network, op: Op, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> ITensor:
+    trt, causal = net.trt, op.attrs["causal"]
+    if not net.backend.has("attention") or q.shape[-1] != v.shape[-1]:
+        raise Refusal("there is no attention layer for it")
+    kind, causality = "attention", causal
+    if net.backend.has("attention_v2"):
+        kind = "attention_v2"
+        causality = trt.CausalMaskKind.UPPER_LEFT if causal else trt.CausalMaskKind.NONE
+    settings: dict[str, Any] = {"mask": mask[0]} if mask else {}
+    softmax = trt.AttentionNormalizationOp.SOFTMAX
+    return net.add(kind, q, k, v, softmax, causality, decomposable=True, **settings)

@@ -1,0 +1,133 @@
+"""Constants, and layers that move elements."""
+
+import numpy as np
+
+from conversions.network import Network
+from conversions.ops.registry import converts
+from conversions.tensors import ITensor, Refusal, Tensor, carrier
+from plan.analysis.expressions import Dim, Shape, minimum, static
+from plan.graph import names as n
+from plan.graph.ssa import Op
+from plan.graph.types import I32, I64, DType
+from plan.simplify import emit
+
+
+@converts(n.CONSTANT)
+def constant(net: Network, op: Op) -> Tensor:
+    return Tensor(op.result.shape, op.result.dtype, array=op.attrs["value"], name=op.attrs["name"])
+
+
+@converts(n.SIZES)
+def sizes(net: Network, op: Op) -> Tensor:
+    values, dtype = op.attrs["values"], op.result.dtype
+    line = Tensor((len(values),), dtype, make=lambda: net.sizes.vector(values))
+    return net.reshaped(line, op.result.shape)
+
+
+@converts(n.IOTA)
+def iota(net: Network, op: Op) -> Tensor:
+    (count,), dtype = op.result.shape, op.result.dtype
+    return Tensor((count,), dtype, make=lambda: _counting(net, count, dtype))
+
+
+def _counting(net: Network, count: Dim, dtype: DType) -> ITensor:
+    inputs = {1: net.constant(np.array(0, dtype)), 2: net.constant(np.array([1], dtype))}
+    if not isinstance(count, int):
+        inputs = {0: net.sizes.vector((count,))} | inputs
+    operation = net.trt.FillOperation.LINSPACE
+    return net.add("fill", static([count]) or (1,), operation, net.type(dtype), inputs=inputs)
+
+
+@converts(n.COPY)
+def copy(net: Network, op: Op, x: Tensor) -> Tensor:
+    return x
+
+
+@converts(n.RESHAPE)
+def reshape(net: Network, op: Op, x: Tensor) -> Tensor:
+    return net.reshaped(x, op.result.shape)
+
+
+@converts(n.TRANSPOSE)
+def transpose(net: Network, op: Op, x: Tensor) -> Tensor:
+    return net.transposed(x, op.attrs["permutation"])
+
+
+@converts(n.BROADCAST)
+def broadcast(net: Network, op: Op, x: Tensor) -> Tensor:
+    """A slice that stands still. A size that may turn out to be 1 decides its own stride."""
+    shape = op.result.shape
+    strides = tuple(1 if a == b else minimum(a - 1, 1) for a, b in zip(x.shape, shape))
+    return Tensor(shape, x.dtype, make=lambda: net.slice(x, (0,) * x.rank, shape, strides))
+
+
+@converts(n.SLICE)
+def slice_(net: Network, op: Op, x: Tensor) -> ITensor:
+    return _strided(net, x, op.attrs["starts"], op.result.shape, op.attrs["strides"])
+
+
+@converts(n.REVERSE)
+def reverse(net: Network, op: Op, x: Tensor) -> ITensor:
+    axes = op.attrs["axes"]
+    starts = tuple(size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape))
+    strides = tuple(-1 if axis in axes else 1 for axis in range(x.rank))
+    return _strided(net, x, starts, x.shape, strides)
+
+
+def _strided(net: Network, x: Tensor, starts: Shape, shape: Shape, strides: Shape) -> ITensor:
+    made = net.get(x)
+    for axis, start in enumerate(starts):
+        if net.in_branch and not isinstance(start, int):  # such a slice crashes the builder
+            steps = net.binary(
+                "PROD", _counting(net, shape[axis], I64), net.sizes.vector((strides[axis],))
+            )
+            made = net.add(
+                "gather", made, net.binary("SUM", steps, net.sizes.vector((start,))), axis
+            )
+            starts, strides = emit.replaced(starts, axis, 0), emit.replaced(strides, axis, 1)
+    return net.slice(made, starts, shape, strides)
+
+
+@converts(n.PAD)
+def pad(net: Network, op: Op, x: Tensor, filler: Tensor) -> ITensor:
+    starts, ones = tuple(-low for low in op.attrs["low"]), (1,) * x.rank
+    if net.in_branch and not static(starts):
+        raise Refusal("padding by a run-time amount inside a branch crashes the builder")
+    mode = net.trt.SampleMode.FILL
+    return net.slice(x, starts, op.result.shape, ones, mode=mode, inputs={4: filler})
+
+
+@converts(n.CONCATENATE)
+def concatenate(net: Network, op: Op, *parts: Tensor) -> ITensor:
+    return net.add("concatenation", list(parts), axis=op.attrs["axis"])
+
+
+@converts(n.GATHER)
+def gather(net: Network, op: Op, x: Tensor, indices: Tensor) -> ITensor:
+    assert carrier(indices.dtype) in (I32, I64)
+    return net.add("gather", x, indices, op.attrs["axis"])
+
+
+@converts(n.SCATTER)
+def scatter(net: Network, op: Op, x: Tensor, rows: Tensor, update: Tensor) -> ITensor:
+    """By now the rows are distinct and in range, and the body only stores."""
+    return net.add(
+        "scatter", x, net.reshaped(rows, (*rows.shape, 1)), update, net.trt.ScatterMode.ND
+    )
+
+
+@converts(n.RESIZE)
+def resize(net: Network, op: Op, x: Tensor) -> ITensor:
+    trt, linear = net.trt, op.attrs["mode"] == "linear"
+    scales = [1.0 if a == b else float(str(b // a)) for a, b in zip(x.shape, op.result.shape)]
+    if x.rank < 3 or any(scale != 1 for scale in scales[:-3]):
+        raise Refusal("the layer resizes only the last three axes")
+    places = trt.ResizeCoordinateTransformation
+    return net.add(
+        "resize",
+        x,
+        scales=scales,
+        resize_mode=trt.InterpolationMode.LINEAR if linear else trt.InterpolationMode.NEAREST,
+        coordinate_transformation=places.HALF_PIXEL,
+        nearest_rounding=trt.ResizeRoundMode.HALF_UP,
+    )

@@ -1,0 +1,104 @@
+"""Decides what runs where, by trying each op's converter, and converts every segment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from conversions.backends import Backend
+from conversions.conversion import Conversion
+from hlo2trt.errors import Cause, UnsupportedError
+from hlo2trt.options import Options
+from plan.graph import names as n
+from plan.graph.ssa import Op
+from plan.program import Program
+from plan.segmentation.boundaries import Boundaries
+from plan.segmentation.clusters import ISLAND
+from plan.segmentation.segments import Segment, segment, whole
+from plan.stablehlo import writer
+
+_USE_A_BUNDLE = "Build through /v1/builds to get a bundle that runs such ops in XLA."
+
+
+@dataclass
+class Planned:
+    program: Program
+    segments: list[Segment]
+    parts: list[Conversion | bytes]
+    """For each segment: its network, or its StableHLO."""
+    refused: dict[Op, str]
+    boundaries: Boundaries
+
+
+def plan(
+    program: Program,
+    backend: Backend,
+    options: Options,
+    *,
+    single_engine: bool = False,
+    rejected: Mapping[Op, str] = {},
+) -> Planned:
+    """`rejected` are the ops that an earlier build showed the builder not to take."""
+    graph = program.graph
+    trial = Conversion(backend, whole(program), graph.facts)
+    refused = trial.run() | _forced(program, options) | dict(rejected)
+    while True:
+        _check_allowed(program, refused, options, single_engine)
+        placed = dict(refused)
+        segments = segment(program, placed)
+        if len(segments) == 1 and not refused and trial.is_whole:
+            return Planned(
+                program, [trial.segment], [trial], {}, Boundaries(program, [trial.segment])
+            )
+        if single_engine and len(segments) > 1:
+            raise UnsupportedError.because(
+                *_measured_sizes(program),
+                advice="Build through /v1/builds to get a bundle of several engines.",
+            )
+        conversions = {
+            i: Conversion(backend, s, graph.facts)
+            for i, s in enumerate(segments)
+            if not s.in_fallback
+        }
+        late = {op: reason for each in conversions.values() for op, reason in each.run().items()}
+        if not late.keys() - refused.keys():
+            break
+        refused |= late
+    parts = [conversions.get(i) or writer.artifact(s, graph.facts) for i, s in enumerate(segments)]
+    return Planned(program, segments, parts, placed, Boundaries(program, segments))
+
+
+def _forced(program: Program, options: Options) -> dict[Op, str]:
+    names = {name if "." in name else f"stablehlo.{name}" for name in options.force_fallback}
+    return {
+        op: "the options force it into the fallback"
+        for op in (program.graph.body.ops if names else ())
+        if op.name not in (n.CONSTANT, n.SIZES, n.IOTA)
+        and any({inner.name, inner.origin.op} & names for inner in op.walk())
+    }
+
+
+def _check_allowed(
+    program: Program, refused: Mapping[Op, str], options: Options, single_engine: bool
+) -> None:
+    if refused and (single_engine or not options.fallback):
+        ops = [op for op in program.graph.body.ops if refused.get(op, ISLAND) != ISLAND]
+        causes = {
+            (op.origin, refused[op]): refusal(op, refused[op])
+            for op in ops
+            if op.name != n.CONSTANT or len(ops) == 1
+        }
+        advice = _USE_A_BUNDLE if single_engine else "Allow `fallback` to run such ops in XLA."
+        raise UnsupportedError.because(*causes.values(), advice=advice)
+
+
+def refusal(op: Op, reason: str) -> Cause:
+    return op.origin.cause(f"{op.origin.op or 'A result'} cannot run in TensorRT: {reason}.")
+
+
+def _measured_sizes(program: Program) -> list[Cause]:
+    return [
+        value.op.origin.cause(
+            f"{value.op.origin.op} computes a size from data, which only a later engine can use."
+        )
+        for value, _ in program.graph.measured.values()
+        if value.op
+    ]

@@ -1,0 +1,78 @@
+"""Formulas as shape tensors. Each is computed once, from the shapes of the network's inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from conversions.tensors import ITensor, Tensor
+from plan.analysis.expressions import Atom, Call, Dim, Expr, Shape, of_atom, of_terms, static
+from plan.graph.types import I64
+
+if TYPE_CHECKING:
+    from conversions.network import Network
+
+_OPERATIONS = {"//": "FLOOR_DIV", "min": "MIN", "max": "MAX"}
+
+
+class Sizes:
+    def __init__(
+        self, net: Network, source: Callable[[Dim], tuple[Tensor, int | None, int] | None]
+    ) -> None:
+        """`source` gives an input and either the axis or the element that holds a size."""
+        self._net, self._source = net, source
+
+    def vector(self, sizes: Shape) -> ITensor:
+        """An int64 tensor of rank 1."""
+        return self._net.once(("sizes", *sizes), lambda: self._vector(sizes))
+
+    def _vector(self, sizes: Shape) -> ITensor:
+        net = self._net
+        if (numbers := static(sizes)) is not None:
+            return net.constant(np.array(numbers, I64))
+        first = next(size for size in sizes if isinstance(size, Expr))
+        if (source := self._source(first)) and source[0].shape == sizes and source[1] is not None:
+            return self._shape_of(source[0])
+        if len(sizes) == 1:
+            return self._read(*source) if source else self._polynomial(first)
+        parts: list[Shape] = []
+        for is_number, run in itertools.groupby(sizes, lambda size: isinstance(size, int)):
+            parts += [tuple(run)] if is_number else [(size,) for size in run]
+        return net.add("concatenation", [*map(self.vector, parts)], axis=0)
+
+    def _shape_of(self, x: Tensor) -> ITensor:
+        return self._net.once((x, "shape"), lambda: self._net.add("shape", x.made))
+
+    def _read(self, x: Tensor, axis: int | None, element: int) -> ITensor:
+        net = self._net
+        if axis is not None:
+            return net.slice(self._shape_of(x), (axis,), (1,), (1,))
+        line = x.made if x.rank == 1 else net.add("shuffle", x.made, reshape_dims=(-1,))
+        return net.cast(line if x.shape == (1,) else net.slice(line, (element,), (1,), (1,)), I64)
+
+    def _polynomial(self, size: Expr) -> ITensor:
+        net, (*others, (atoms, factor)) = (
+            self._net,
+            sorted(size.terms.items(), key=lambda term: not term[0]),
+        )
+        if others:
+            rest = self.vector((of_terms(dict(others)),))
+            term = self.vector((of_terms({atoms: abs(factor)}),))
+            return net.binary("SUM" if factor > 0 else "SUB", rest, term)
+        if factor == 1 and len(atoms) == 1:
+            return self._call(atoms[0])
+        factors = [*map(of_atom, atoms), *[factor] * (factor != 1)]
+        return reduce(lambda a, b: net.binary("PROD", a, b), (self.vector((x,)) for x in factors))
+
+    def _call(self, call: Atom) -> ITensor:
+        assert isinstance(call, Call)
+        net, left = self._net, self.vector((call.left,))
+        if call.function in _OPERATIONS:
+            return net.binary(_OPERATIONS[call.function], left, self.vector((call.right,)))
+        operation, number = ("GREATER", -1) if call.function == ">=" else ("EQUAL", 0)
+        test = net.binary(operation, left, self.vector((number,)))
+        return net.add("select", test, self.vector((1,)), self.vector((0,)))

@@ -1,0 +1,89 @@
+"""The planner's first half: from a module and its options to one optimised graph."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from hlo2trt.errors import InvalidOptionsError
+from hlo2trt.options import Options
+from plan.analysis.bounds import Input, InputBounds
+from plan.analysis.equalities import Requirement
+from plan.analysis.graph import Graph
+from plan.graph import names as n
+from plan.graph.module import Module
+from plan.graph.ssa import Op, Value
+from plan.limits import Limits
+from plan.raising import PATTERNS, convolution
+from plan.simplify import emit, precision, transposes
+from plan.simplify.builder import Rules, active
+from plan.simplify.canonical import canonical
+from plan.simplify.driver import BASIC, Rebuild
+
+
+@dataclass
+class Program:
+    graph: Graph
+    reference: Graph
+    """Before any pass that may change a result."""
+    bounds: InputBounds
+    requirements: list[Requirement]
+    output_names: list[str]
+    highest_precision: bool
+
+    @property
+    def input_names(self) -> list[str]:
+        return [each.name for each in self.bounds.inputs]
+
+
+def inputs_of(module: Module, options: Options) -> list[Input]:
+    names = _names(options.input_names, len(module.inputs), "in")
+    return [
+        Input(name, module.main.arguments[position].type, module.annotations[position])
+        for name, position in zip(names, module.inputs)
+    ]
+
+
+def optimise(
+    module: Module, options: Options, limits: Limits = Limits(), *, watch: bool = False
+) -> Program:
+    """With `watch`, the graph remembers which of its values stand for those of the reference."""
+    inputs = inputs_of(module, options)
+    outputs = _names(options.output_names, len(module.main.results), "out")
+    names = Counter([*(each.name for each in inputs), *outputs])
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise InvalidOptionsError(f"The name {repeated[0]} is given to two tensors.")
+    bounds = InputBounds(inputs, options)
+    lowered = canonical(module, bounds, limits)
+    graph = lowered.graph
+    if watch:
+        graph = replace(graph, watched={x: x for op in graph.body.ops for x in op.results})
+
+    narrowings = precision.narrowings(graph, asked=options.narrow_f64)
+    first = Rebuild(precision.narrowed) if narrowings else Rebuild()
+    graph = replace(graph, departures=graph.departures | narrowings)
+    graph = first.graph(graph, Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k), limits)
+    graph = Rebuild().graph(graph, Rules(BASIC, transposes.rules, convolution.rules), limits)
+    if half := precision.HALVES.get(options.precision):
+        graph = Rebuild().graph(graph, Rules(BASIC, precision.in_half(half)), limits)
+    return Program(
+        graph, lowered.graph, bounds, lowered.requirements, outputs, lowered.highest_precision
+    )
+
+
+def _names(given: list[str] | None, count: int, prefix: str) -> list[str]:
+    if given is not None and len(given) != count:
+        raise InvalidOptionsError(
+            f"{prefix}put_names has {len(given)} names, but the module has {count} {prefix}puts."
+        )
+    return given or [f"{prefix}{index}" for index in range(count)]
+
+
+_FAST_TOP_K = Rules()
+
+
+@_FAST_TOP_K.on(n.TOP_K)
+def _in_any_order(op: Op, x: Value) -> Sequence[Value] | None:
+    if not op.attrs["exact"]:
+        return None
+    active.get().depart("Ties and NaN come in any order, as the options ask.")
+    return emit.top_k(x, op.result.shape[-1], exact=False)

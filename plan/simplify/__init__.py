@@ -1,0 +1,1 @@
+"""Canonical forms and folding, as small named rewrites under one driver."""

@@ -1,0 +1,165 @@
+"""Builds a graph one op at a time. Each is shared, analysed and rewritten as it arrives."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from plan.analysis.facts import Facts
+from plan.analysis.intervals import Interval
+from plan.analysis.liveness import prune
+from plan.graph import names as n
+from plan.graph.ssa import Op, Origin, Region, Value
+from plan.graph.types import Array, TensorType
+from plan.limits import Limits
+
+Outcome = Value | Sequence[Value] | None
+Rule = Callable[..., Outcome]
+"""Called with an op and its operands. Gives what replaces the op's results, or None."""
+_R = TypeVar("_R", bound=Rule)
+
+_LARGEST_COMPARED_BYTES = 2**15
+_LARGEST_COMPARED_REGION = 64
+active: ContextVar[Builder] = ContextVar("builder")
+
+
+class Rules:
+    """Rewrites, indexed by the name of the op that they start from."""
+
+    def __init__(self, *others: Rules) -> None:
+        self.by_root: dict[str, list[Rule]] = {}
+        for other in others:
+            for name, rules in other.by_root.items():
+                self.by_root.setdefault(name, []).extend(rules)
+
+    def on(self, *names: str) -> Callable[[_R], _R]:
+        def register(rule: _R) -> _R:
+            for name in names:
+                self.by_root.setdefault(name, []).append(rule)
+            return rule
+
+        return register
+
+    def apply(self, op: Op, operands: Sequence[Value]) -> Sequence[Value] | None:
+        """What the first rule that matches gives."""
+        for rule in self.by_root.get(op.name, ()):
+            if (found := rule(op, *operands)) is not None:
+                return (found,) if isinstance(found, Value) else found
+        return None
+
+
+@dataclass
+class _Scope:
+    ops: list[Op] = field(default_factory=list)
+    seen: dict[Hashable, Sequence[Value]] = field(default_factory=dict)
+
+
+class Builder:
+    def __init__(
+        self,
+        simplify: Callable[[Op], Sequence[Value] | None],
+        limits: Limits = Limits(),
+        facts: Facts | None = None,
+    ) -> None:
+        self.limits, self.facts = limits, facts or Facts()
+        self.origin = Origin()
+        self.readers: Counter[Value] = Counter()
+        """How often each value will be read, as far as is known. Only ever a hint."""
+        self.stand_ins: dict[Value, Value] = {}
+        """For values of another graph that regions capture, the ones here."""
+        self.departures: dict[tuple[Origin, str], None] = {}
+        self._simplify, self._scopes = simplify, [_Scope()]
+
+    @property
+    def ops(self) -> list[Op]:
+        return self._scopes[0].ops
+
+    @property
+    def in_region(self) -> bool:
+        return len(self._scopes) > 1
+
+    def emit(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        attrs: Mapping[str, Any] = {},
+        regions: Sequence[Region] = (),
+    ) -> Sequence[Value]:
+        key = _key(name, operands, types, attrs, regions)
+        for scope in self._scopes:
+            if known := scope.seen.get(key):
+                return known
+        op = Op(name, operands, types, attrs, regions, self.origin)
+        scope = self._scopes[0 if name in (n.CONSTANT, n.SIZES) else -1]
+        self.facts.infer(op)
+        results = self._simplify(op)
+        if results is None:
+            scope.ops.append(op)
+            results = op.results
+        scope.seen[key] = results
+        return results
+
+    def region(
+        self,
+        types: Sequence[TensorType],
+        body: Callable[..., Sequence[Value]],
+        ranges: Sequence[Interval | None] = (),
+    ) -> Region:
+        """The region that `body` emits when it is given arguments of `types`."""
+        arguments = [Value(type) for type in types]
+        for argument, interval in zip(arguments, ranges):
+            if interval:
+                self.facts.ranges[argument] = interval
+        self._scopes.append(_Scope())
+        try:
+            results = body(*arguments)
+        finally:
+            ops = self._scopes.pop().ops
+        return prune(Region(arguments, ops, results))
+
+    def depart(self, message: str) -> None:
+        """Notes that the current op may not compute what the StableHLO spec says."""
+        self.departures[self.origin, message] = None
+
+
+def _key(
+    name: str,
+    operands: Sequence[Value],
+    types: Sequence[TensorType],
+    attrs: Mapping[str, Any],
+    regions: Sequence[Region],
+) -> Hashable:
+    if name == n.CONSTANT:
+        return _array_key(attrs["value"])
+    if name == "stablehlo.rng":
+        return object()
+    if name in n.COMMUTATIVE and operands[0].serial > operands[1].serial:
+        operands = operands[::-1]
+    return (name, *operands, *types, *attrs.items(), *map(_region_key, regions))
+
+
+def _array_key(array: Array) -> Hashable:
+    if array.nbytes <= _LARGEST_COMPARED_BYTES:
+        return (array.dtype, array.shape, array.tobytes())
+    # The op that is made for this key keeps the array, and so its address, alive.
+    return (array.dtype, array.shape, array.strides, np.asarray(array).ctypes.data)
+
+
+def _region_key(region: Region) -> Hashable:
+    if len(region.ops) > _LARGEST_COMPARED_REGION or any(op.regions for op in region.ops):
+        return region
+    own = [*region.arguments, *(result for op in region.ops for result in op.results)]
+    place: dict[Value, Hashable] = {value: index for index, value in enumerate(own)}
+    return (
+        tuple(place.get(value, value) for value in region.results),
+        *(
+            (op.name, op.result.type, *op.attrs.items(), *(place.get(v, v) for v in op.operands))
+            for op in region.ops
+        ),
+    )

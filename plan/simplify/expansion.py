@@ -1,0 +1,50 @@
+"""Rewrites one op, apart from its graph, into a region of other ops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from plan.analysis.facts import Facts
+from plan.analysis.liveness import prune
+from plan.graph import names as n
+from plan.graph.ssa import Op, Region, Value
+from plan.graph.types import is_whole
+from plan.simplify import emit
+from plan.simplify.builder import Rules, active
+from plan.simplify.driver import building
+
+
+@dataclass
+class Expansion:
+    region: Region
+    operands: Sequence[Value]
+    """The values of the op's own graph that the region's arguments stand for."""
+    departures: list[str]
+
+
+def expand(op: Op, rules: Rules, facts: Facts) -> Expansion | None:
+    """What the first of `rules` that matches makes of the op. `facts` learns of the new values."""
+    if op.name not in rules.by_root:
+        return None
+    with building(facts=facts) as builder:
+        builder.origin = op.origin
+        arguments: dict[Value, Value] = {}
+        for value in dict.fromkeys(op.inputs):
+            builder.stand_ins[value] = _stand_in(value, arguments)
+        results = rules.apply(op, [builder.stand_ins[operand] for operand in op.operands])
+        if results is None:
+            return None
+        results = [emit.broadcast(new, old.shape) for new, old in zip(results, op.results)]
+    assert [x.type for x in results] == [x.type for x in op.results], op.name
+    region = prune(Region([*arguments], builder.ops, results))
+    return Expansion(region, [*arguments.values()], [note for _, note in builder.departures])
+
+
+def _stand_in(value: Value, arguments: dict[Value, Value]) -> Value:
+    """Constants and sizes stay visible. Anything else is opaque, as it may be in another segment."""
+    if source := value.made_by(n.CONSTANT, n.SIZES):
+        return emit.op(source.name, [], value.shape, value.dtype, **source.attrs)
+    argument, ranges = Value(value.type), active.get().facts.ranges
+    if is_whole(value.dtype):
+        ranges[argument] = ranges[value]
+    arguments[argument] = value
+    return argument

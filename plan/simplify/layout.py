@@ -1,0 +1,250 @@
+"""Rewrites that merge moves, and push broadcasts and reshapes toward the results."""
+
+from collections.abc import Sequence
+
+from plan.analysis.expressions import Dim, Shape, product, static
+from plan.graph import names as n
+from plan.graph.bodies import combiner, identity, replaces
+from plan.graph.ssa import Op, Value
+from plan.simplify import emit, regions
+from plan.simplify.builder import Rules
+
+rules = Rules()
+
+
+def unbroadcast(x: Value) -> Value:
+    """What `x` repeats, if it is a broadcast along axes that are surely of size 1."""
+    if spread := x.made_by(n.BROADCAST):
+        source = spread.operands[0]
+        if all(size in (1, full) for size, full in zip(source.shape, x.shape)):
+            return source
+    return x
+
+
+def regrouped(part: Shape, whole: Shape, target: Shape) -> Shape | None:
+    """The shape that `part` takes when `whole`, which it broadcasts to, is reshaped to `target`."""
+    runs: list[tuple[bool, Dim]] = []  # of axes that `part` has in full, or lacks
+    for size, full in zip(part, whole):
+        if full != 1:
+            joins = runs and runs[-1][0] == (size != 1)
+            runs.append((size != 1, runs.pop()[1] * full if joins else full))
+    if len(runs) <= 1:
+        return target if runs and runs[0][0] else (1,) * len(target)
+    shape: list[Dim] = []
+    for size in target:
+        if size == 1:
+            shape.append(1)
+            continue
+        if not runs or size == 0 or runs[0][1] % size != 0:
+            return None
+        kept, left = runs[0][0], runs[0][1] // size
+        shape.append(size if kept else 1)
+        runs[:1] = [] if left == 1 else [(kept, left)]
+    return None if runs else tuple(shape)
+
+
+def again(op: Op, operands: Sequence[Value]) -> Value:
+    """The same elementwise op on other operands."""
+    return emit.elementwise(op.name, *operands, dtype=op.result.dtype, **op.attrs)
+
+
+@rules.on(*n.ELEMENTWISE)
+def broadcast_implicitly(op: Op, *operands: Value) -> Value | None:
+    sources = tuple(map(unbroadcast, operands))
+    return again(op, sources) if sources != operands else None
+
+
+@rules.on(*n.ELEMENTWISE)
+def reshape_afterwards(op: Op, *operands: Value) -> Value | None:
+    shape = op.result.shape
+    lead = next((x.op for x in operands if x.shape == shape and x.made_by(n.RESHAPE)), None)
+    if not lead:
+        return None
+    before, moved = lead.operands[0].shape, []
+    for x in operands:
+        source = x.op.operands[0] if x.op and x.made_by(n.RESHAPE) else x
+        wanted = regrouped(x.shape, shape, before)
+        if wanted is None or not (source.shape == wanted or x.made_by(n.CONSTANT, n.SIZES)):
+            return None
+        moved.append(emit.reshape(x, wanted))
+        if moved[-1].made_by(n.RESHAPE):
+            return None
+    return emit.reshape(again(op, moved), shape)
+
+
+@rules.on(n.RESHAPE)
+def merge_reshapes(op: Op, x: Value) -> Value | None:
+    shape = op.result.shape
+    if x.shape == shape:
+        return x
+    if first := x.made_by(n.RESHAPE):
+        return emit.reshape(first.operands[0], shape)
+    if listed := x.made_by(n.SIZES):
+        return emit.sizes(listed.attrs["values"], x.dtype, shape) if static(shape) else None
+    source = unbroadcast(x)
+    if source is not x and (small := regrouped(source.shape, x.shape, shape)) is not None:
+        return emit.broadcast(emit.reshape(source, small), shape)
+    return None
+
+
+@rules.on(n.BROADCAST)
+def merge_broadcasts(op: Op, x: Value) -> Value | None:
+    source = unbroadcast(x)
+    return None if source is x else emit.broadcast(source, op.result.shape)
+
+
+@rules.on(n.TRANSPOSE)
+def merge_transposes(op: Op, x: Value) -> Value | None:
+    order = op.attrs["permutation"]
+    if first := x.made_by(n.TRANSPOSE):
+        return emit.transpose(first.operands[0], [first.attrs["permutation"][a] for a in order])
+    if (source := unbroadcast(x)) is not x:
+        return emit.transpose(source, order)
+    moved = [axis for axis in order if x.shape[axis] != 1]
+    return emit.reshape(x, op.result.shape) if moved == sorted(moved) else None
+
+
+@rules.on(n.REVERSE)
+def reverse_of_broadcast(op: Op, x: Value) -> Value | None:
+    if (first := x.made_by(n.REVERSE)) is not None:
+        return emit.reverse(first.operands[0], list({*first.attrs["axes"]} ^ {*op.attrs["axes"]}))
+    source = unbroadcast(x)
+    return None if source is x else emit.reverse(source, op.attrs["axes"])
+
+
+@rules.on(n.SLICE)
+def merge_slices(op: Op, x: Value) -> Value | None:
+    starts, strides, shape = op.attrs["starts"], op.attrs["strides"], op.result.shape
+    if shape == x.shape and all(start == 0 for start in starts):
+        return x
+    if first := x.made_by(n.SLICE):
+        steps = first.attrs["strides"]
+        starts = [at + by * step for at, by, step in zip(first.attrs["starts"], starts, steps)]
+        return emit.strided(first.operands[0], starts, shape, [*map(product, zip(steps, strides))])
+    if (source := unbroadcast(x)) is not x:
+        spans = [
+            (0, 1, 1) if size == 1 else span
+            for size, span in zip(source.shape, zip(starts, shape, strides))
+        ]
+        return emit.strided(source, *zip(*spans))
+    return None
+
+
+@rules.on(n.SLICE)
+def slice_of_one_part(op: Op, x: Value) -> Value | None:
+    if not (joined := x.made_by(n.CONCATENATE)):
+        return None
+    axis, starts, strides = joined.attrs["axis"], op.attrs["starts"], op.attrs["strides"]
+    start = starts[axis]
+    for part in joined.operands:
+        if start == 0 and strides[axis] == 1 and part.shape[axis] == op.result.shape[axis]:
+            return emit.strided(part, emit.replaced(starts, axis, 0), op.result.shape, strides)
+        start -= part.shape[axis]
+    return None
+
+
+@rules.on(n.PAD)
+def needless_padding(op: Op, x: Value, filler: Value) -> Value | None:
+    low, shape = op.attrs["low"], op.result.shape
+    if 0 in x.shape:
+        return emit.broadcast(filler, shape)
+    amounts = static([*low, *(out - size - at for out, size, at in zip(shape, x.shape, low))])
+    if amounts is not None and all(amount <= 0 for amount in amounts):
+        return emit.strided(x, [-at for at in low], shape, [1] * x.rank) if x.rank else x
+    return None
+
+
+@rules.on(n.CONCATENATE)
+def needless_parts(op: Op, *parts: Value) -> Value | None:
+    axis = op.attrs["axis"]
+    kept = [part for part in parts if part.shape[axis] != 0]
+    if len(kept) == 1:
+        return kept[0]
+    return emit.concatenate(kept, axis) if len(kept) < len(parts) else None
+
+
+@rules.on(n.GATHER)
+def needless_gather(op: Op, x: Value, indices: Value) -> Value | None:
+    axis, shape = op.attrs["axis"], op.result.shape
+    source, few = unbroadcast(x), unbroadcast(indices)
+    if source.shape[axis] == 1:
+        return emit.reshape(source, emit.replaced(source.shape, axis, *[1] * indices.rank))
+    if few is not indices:
+        return emit.take(x, few, axis)
+    if flat := indices.made_by(n.RESHAPE):
+        if flat.operands[0].rank <= indices.rank:
+            return emit.reshape(emit.take(x, flat.operands[0], axis), shape)
+    if indices.made_by(n.IOTA):
+        return emit.narrow(x, axis, 0, indices.shape[0])
+    if (array := indices.array) is not None and array.size <= emit.SMALL:
+        first, *rest = numbers = array.ravel().tolist()
+        step = rest[0] - first if rest else 1
+        if step > 0 and numbers == list(range(first, first + step * array.size, step)):
+            return emit.reshape(emit.narrow(x, axis, first, array.size, step), shape)
+    return None
+
+
+@rules.on(n.SCATTER)
+def needless_scatter(op: Op, *operands: Value) -> Sequence[Value] | None:
+    count = len(op.results)
+    targets, rows, updates = operands[:count], operands[count], operands[count + 1 :]
+    if rows.shape == (0,) or rows.scalar == targets[0].shape[0]:
+        return targets
+    if not op.attrs["unique"] and (
+        rows.shape == (1,)
+        or (rows.array is not None and len({*rows.array.flat}) == rows.array.size)
+    ):
+        return emit.scatter(
+            targets, rows, updates, op.regions[0], unique=True, skips=op.attrs["skips"]
+        )
+    if rows.made_by(n.IOTA) and rows.shape[0] == targets[0].shape[0] and replaces(op.regions[0]):
+        return updates
+    return None
+
+
+@rules.on(n.REDUCE)
+def trivial_reduction(op: Op, *operands: Value) -> Sequence[Value] | None:
+    count, body = len(op.results), op.regions[0]
+    inputs, initials, axes = operands[:count], operands[count:], op.attrs["axes"]
+    length = emit.count_along(inputs[0], axes)
+    if length == 0:
+        return initials
+    name = combiner(body)
+    if length == 1 and regions.is_elementwise(body):
+        return regions.apply(body, [*initials, *inputs])
+    if (
+        name
+        and inputs[0].dtype.kind != "c"
+        and initials[0].scalar != identity(name, inputs[0].dtype)
+    ):
+        return [emit.elementwise(name, emit.reduce(name, inputs[0], axes), initials[0])]
+    return None
+
+
+@rules.on(n.MATMUL)
+def leave_batches_unmerged(op: Op, a: Value, b: Value) -> Value | None:
+    """PyTorch flattens batch axes around each product, and spells out their broadcasts."""
+    sides = [_batches(x) for x in (a, b)]
+    if [x.rank for x in sides] != [a.rank] * 2:
+        lead = max(sides, key=lambda x: x.rank)
+        batch, moved = lead.shape[:-2], []
+        for x in (a, b):
+            wanted = regrouped(x.shape[:-2], op.result.shape[:-2], batch)
+            if wanted is None or product(batch) != product(op.result.shape[:-2]):
+                return None
+            moved.append(emit.reshape(x, wanted + x.shape[-2:]))
+        return emit.reshape(emit.matmul(*moved), op.result.shape)
+    if (rows := a.made_by(n.RESHAPE)) and a.rank == 2 and b.array is not None:
+        before = rows.operands[0].shape
+        for count in range(len(before) - 1, 1, -1):
+            if product(before[:count]) == a.shape[0]:
+                a = emit.reshape(a, (*before[:count], a.shape[1]))
+                return emit.reshape(emit.matmul(a, emit.with_rank(b, a.rank)), op.result.shape)
+    lean = [emit.broadcast(y := unbroadcast(x), y.shape[:-2] + x.shape[-2:]) for x in (a, b)]
+    return emit.matmul(*lean) if lean != [a, b] else None
+
+
+def _batches(x: Value) -> Value:
+    """The tensor that `x` is with its batch axes merged, or else `x`."""
+    source = x.op.operands[0] if x.op and x.made_by(n.RESHAPE) else x
+    return source if source.rank > x.rank > 2 and source.shape[-2:] == x.shape[-2:] else x

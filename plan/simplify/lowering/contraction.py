@@ -1,0 +1,135 @@
+"""Products, convolutions, solvers and transforms."""
+
+import re
+from collections.abc import Sequence
+
+from plan.analysis.expressions import Dim, Shape, product
+from plan.graph import names as n
+from plan.graph.ssa import Op, Value
+from plan.graph.types import F32, UNKNOWN, Array, DType, holds_exactly, is_float, is_whole
+from plan.graph.windows import Window, dilated
+from plan.simplify import emit
+from plan.simplify.lowering.lowering import Lowering, lowers
+
+
+def _in_common_type(at: Lowering, op: Op, *operands: Value) -> list[Value]:
+    """The result's type, unless that would round the operands."""
+    precisions = op.attrs.get("precision_config", ())
+    at.highest_precision |= any(precision.keyword == "HIGHEST" for precision in precisions)
+    if algorithm := op.attrs.get("algorithm"):
+        at.highest_precision |= "lhs_precision_type = f32" in algorithm.text
+    dtypes: list[DType] = [op.result.dtype, *(x.dtype for x in operands)]
+    if all(map(is_whole, dtypes)) or op.result.dtype.kind == "c":
+        return [emit.convert(x, op.result.dtype) for x in operands]
+    floats = [dtype for dtype in dtypes if is_float(dtype)]
+    common = next((a for a in floats if all(a == b or holds_exactly(a, b) for b in floats)), F32)
+    return [emit.convert(x, common) for x in operands]
+
+
+@lowers("dot_general")
+def dot_general(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
+    numbers = op.attrs["dot_dimension_numbers"]
+    axes = [
+        numbers.numbers(f"{side}_{kind}_dimensions")
+        for kind in ("batching", "contracting")
+        for side in ("lhs", "rhs")
+    ]
+    return _contract(at, op, lhs, rhs, *axes)
+
+
+@lowers("dot")
+def dot(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
+    return _contract(at, op, lhs, rhs, (), (), (lhs.rank - 1,), (0,))
+
+
+def _contract(at: Lowering, op: Op, lhs: Value, rhs: Value, *axes: Sequence[int]) -> Value:
+    lhs_batch, rhs_batch, lhs_summed, rhs_summed = axes
+    paired = dict(zip([*rhs_batch, *rhs_summed], [*lhs_batch, *lhs_summed]))
+    rhs = at.conform(
+        rhs, [lhs.shape[paired[a]] if a in paired else UNKNOWN for a in range(rhs.rank)]
+    )
+    lhs, rhs = _in_common_type(at, op, lhs, rhs)
+    lhs_free = [axis for axis in range(lhs.rank) if axis not in paired.values()]
+    rhs_free = [axis for axis in range(rhs.rank) if axis not in paired]
+    batch, rows = ([lhs.shape[axis] for axis in group] for group in (lhs_batch, lhs_free))
+    columns, depth = [rhs.shape[axis] for axis in rhs_free], emit.count_along(lhs, lhs_summed)
+    if depth == 0:
+        return emit.full(batch + rows + columns, 0, op.result.dtype)
+
+    # Against one matrix the rows keep their axes, which spares two reshapes.
+    row_axes: list[Dim] = rows if rows and not batch else [product(rows)]
+    a = emit.transpose(lhs, [*lhs_batch, *lhs_free, *lhs_summed])
+    a = emit.reshape(a, [*batch, *row_axes, depth])
+    b = emit.transpose(rhs, [*rhs_batch, *rhs_summed, *rhs_free])
+    b = emit.with_rank(emit.reshape(b, [*batch, depth, product(columns)]), a.rank)
+    result = a * b if depth == 1 else emit.matmul(a, b)
+    return emit.convert(emit.reshape(result, batch + rows + columns), op.result.dtype)
+
+
+@lowers("convolution", "dynamic_conv")
+def convolution(
+    at: Lowering, op: Op, x: Value, kernel: Value, padding: Value | None = None
+) -> Value:
+    attrs, spatial = op.attrs, x.rank - 2
+    layouts = [
+        part.split(", ") for part in re.findall(r"\[(.*?)\]", attrs["dimension_numbers"].text)
+    ]
+    x_order, kernel_order, result_order = (
+        [layout.index(label) for label in (*first, *map(str, range(spatial)))]
+        for layout, first in zip(layouts, ("bf", "oi", "bf"))
+    )
+    x, kernel = _in_common_type(at, op, x, kernel)
+    x, kernel = emit.transpose(x, x_order), emit.transpose(kernel, kernel_order)
+    flipped = [2 + axis for axis, flip in enumerate(attrs.get("window_reversal", ())) if flip]
+    kernel = emit.reverse(kernel, flipped)
+
+    groups = attrs["feature_group_count"]
+    if (batch_groups := attrs["batch_group_count"]) > 1:
+        groups, batch = batch_groups, x.shape[0] // batch_groups
+        at.require_equal(batch * groups, x.shape[0])
+        split = emit.move_axis(emit.reshape(x, (groups, batch, *x.shape[1:])), 0, 1)
+        x = emit.reshape(split, (batch, groups * x.shape[1], *x.shape[2:]))
+    x = at.conform(x, emit.replaced(x.shape, 1, kernel.shape[1] * groups))
+
+    amounts = at.sizes(padding) if padding else pairs(attrs.get("padding"), spatial)
+    strides, dilations, spread = (
+        attrs.get(name) or (1,) * spatial
+        for name in ("window_strides", "rhs_dilation", "lhs_dilation")
+    )
+    window = Window(kernel.shape[2:], strides, dilations, amounts[::2], amounts[1::2])
+    sizes = window.positions(tuple(map(dilated, x.shape[2:], spread)))
+    shape = (x.shape[0], kernel.shape[0], *sizes)
+    if 0 in x.shape + kernel.shape:
+        result = emit.full(shape, 0, x.dtype)
+    else:
+        options = {**window.attrs, "groups": groups, "input_dilations": spread}
+        result = emit.op(n.CONVOLUTION, [x, kernel], shape, **options)
+    return emit.convert(emit.transpose(result, emit.inverse(result_order)), op.result.dtype)
+
+
+def pairs(padding: Array | None, count: int) -> Shape:
+    """Low, high, low, high, ..."""
+    return (0, 0) * count if padding is None else tuple(padding.ravel().tolist())
+
+
+@lowers("cholesky")
+def cholesky(at: Lowering, op: Op, x: Value) -> Value:
+    x = at.conform(x, (*x.shape[:-1], x.shape[-2]))
+    return emit.op(op.name, [x], x.shape, lower=op.attrs.get("lower", False))
+
+
+@lowers("triangular_solve")
+def triangular_solve(at: Lowering, op: Op, a: Value, b: Value) -> Value:
+    attrs = {name: op.attrs[name] for name in ("left_side", "lower", "unit_diagonal")}
+    size = b.shape[-2 if attrs["left_side"] else -1]
+    a = at.conform(a, (*b.shape[:-2], size, size))
+    return emit.op(op.name, [a, b], b.shape, transpose=op.attrs["transpose_a"].keyword, **attrs)
+
+
+@lowers("fft")
+def fft(at: Lowering, op: Op, x: Value) -> Value:
+    kind, lengths = op.attrs["fft_type"].keyword, op.attrs["fft_length"]
+    last = {"RFFT": lengths[-1] and lengths[-1] // 2 + 1, "IRFFT": lengths[-1]}.get(
+        kind, x.shape[-1]
+    )
+    return emit.op(op.name, [x], (*x.shape[:-1], last), op.result.dtype, kind=kind, lengths=lengths)

@@ -1,0 +1,89 @@
+"""Loops and branches."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from plan.analysis.expressions import Dim, Shape, choose, equal, maximum
+from plan.graph import names as n
+from plan.graph.ssa import Op, Region, Value
+from plan.graph.types import BOOL, TensorType
+from plan.simplify import emit
+from plan.simplify.builder import active
+from plan.simplify.lowering.lowering import Lowering, lowers
+
+
+@lowers("while")
+def while_(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+    """Values that the body hands on unchanged are captured instead, so they stay known."""
+    condition, body = op.regions
+    carried = [i for i, result in enumerate(body.results) if result is not body.arguments[i]]
+
+    def with_invariants(state: Sequence[Value]) -> list[Value]:
+        now = dict(zip(carried, state))
+        return [now.get(index, operand) for index, operand in enumerate(operands)]
+
+    def step(*state: Value) -> list[Value]:
+        results = at.inline(body, with_invariants(state))
+        return [at.conform(results[index], old.shape) for index, old in zip(carried, state)]
+
+    def test(*state: Value) -> Value:
+        return at.inline(condition, with_invariants(state))[0]
+
+    if not carried:
+        return operands
+    return with_invariants(emit.loop(test, step, [operands[index] for index in carried]))
+
+
+@lowers("if")
+def if_(at: Lowering, op: Op, test: Value) -> Sequence[Value]:
+    return _branch(at, test, op.regions[::-1])
+
+
+@lowers("case")
+def case(at: Lowering, op: Op, index: Value) -> Sequence[Value]:
+    last = len(op.regions) - 1
+    if (flag := index.made_by(n.CONVERT)) and flag.operands[0].dtype == BOOL and last == 1:
+        return _branch(at, flag.operands[0], op.regions)
+    index = emit.assume(emit.select(index < 0, last, emit.minimum(index, last)), 0, last)
+    return _branch(at, index, op.regions)
+
+
+def _branch(at: Lowering, index: Value, branches: Sequence[Region]) -> Sequence[Value]:
+    """`index` is in range; it may be a boolean."""
+    if emit.range_of(index).is_single:
+        return at.inline(branches[emit.range_of(index).lo], [])
+    builder = active.get()
+
+    def lowered(branch: Region, shapes: Sequence[Shape] = ()) -> Region:
+        def body() -> Sequence[Value]:
+            results = at.inline(branch, [])
+            return [*map(_padded, results, shapes)] if shapes else results
+
+        return builder.region([], body)
+
+    regions = [lowered(branch) for branch in branches]
+    choices = [[*zip(*(x.shape for x in each))] for each in zip(*(r.results for r in regions))]
+    largest = [tuple(reduce(maximum, sizes) for sizes in axes) for axes in choices]
+    differ = any(len(set(sizes)) > 1 for axes in choices for sizes in axes)
+    if differ:  # every branch gives the largest shape, which is cut down afterwards
+        regions = [lowered(branch, largest) for branch in branches]
+    types = [TensorType(x.shape, x.dtype) for x in regions[0].results]
+    results = builder.emit(n.CASE, [index], types, {}, regions)
+    if not differ:
+        return results
+    (taken,) = at.sizes(index)
+    return [
+        emit.strided(x, (0,) * x.rank, [_chosen(taken, sizes) for sizes in axes], (1,) * x.rank)
+        for x, axes in zip(results, choices)
+    ]
+
+
+def _padded(x: Value, shape: Shape) -> Value:
+    return emit.pad(x, 0, (0,) * x.rank, [full - size for full, size in zip(shape, x.shape)])
+
+
+def _chosen(index: Dim, sizes: Shape) -> Dim:
+    size = sizes[0]
+    for position, other in enumerate(sizes[1:], 1):
+        size = choose(equal(index, position), other, size)
+    return size

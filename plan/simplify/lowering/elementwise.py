@@ -1,0 +1,183 @@
+"""Constants, and ops that work element by element."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plan.analysis.equalities import Equalities
+from plan.analysis.expressions import Shape
+from plan.graph import names as n
+from plan.graph.ssa import Op, Value
+from plan.graph.types import UNKNOWN, Array, DType, TensorType, bit_width, integer_type, is_float
+from plan.simplify import emit, regions
+from plan.simplify.builder import active
+from plan.simplify.lowering.lowering import Lowering, lowers
+from plan.simplify.lowering.measuring import Measurements
+from plan.stablehlo import chlo
+
+_DEFINED_BY_CHLO = (
+    "acosh asinh atanh bessel_i1e conj digamma erf_inv is_inf is_neg_inf is_pos_inf lgamma "
+    "next_after polygamma sinh square zeta mulhi _asin_acos_kernel"
+)
+_BROADCASTING_CHLO = (
+    "add atan2 divide maximum minimum multiply power remainder shift_left shift_right_arithmetic "
+    "shift_right_logical subtract and or xor complex compare select"
+)
+
+
+@lowers("constant", "arith.constant", "chlo.constant", "shape.const_size")
+def constant(at: Lowering, op: Op) -> Value:
+    array = np.asarray(op.attrs["value"], op.result.dtype)
+    return emit.constant(stored_once(at, array), op.attrs.get("name"))
+
+
+def stored_once(at: Lowering, array: Array) -> Array:
+    """An earlier array with the same contents, if there is one: tied weights often arrive twice."""
+    if array.size <= emit.SMALL or not array.flags.c_contiguous:
+        return array
+    raw = array.reshape(-1).view(np.uint8)
+    alike = at.weights.setdefault((array.shape, array.dtype, raw[:: raw.size // 61].tobytes()), [])
+    for other in alike:
+        if (
+            other.ctypes.data == array.ctypes.data
+            or other.view(np.uint8).data.cast("B") == raw.data
+        ):
+            return other
+    alike.append(array)
+    return array
+
+
+@lowers(
+    *(n.ELEMENTWISE - {n.COMPARE, n.SELECT, n.BITCAST, n.FLOOR_DIVIDE, n.IS_NAN} - n.ACTIVATIONS)
+)
+def same_name(at: Lowering, op: Op, *operands: Value) -> Value:
+    attrs = {
+        name: op.attrs[name] for name in ("exponent_bits", "mantissa_bits") if name in op.attrs
+    }
+    if op.name in n.KEPT_CHLO and operands[0].dtype.kind == "c":
+        return by_definition(at, op, *operands)
+    return emit.elementwise(op.name, *at.alike(operands), dtype=op.result.dtype, **attrs)
+
+
+@lowers("uniform_quantize", "uniform_dequantize")
+def requantize(at: Lowering, op: Op, x: Value) -> Value:
+    """Like any op on quantized types, it gets and gives floats."""
+    return emit.convert(x, op.result.dtype)
+
+
+@lowers("chlo.tan")
+def tangent(at: Lowering, op: Op, x: Value) -> Value:
+    return emit.elementwise("stablehlo.tan", x)
+
+
+@lowers("compare")
+def compare(at: Lowering, op: Op, a: Value, b: Value) -> Value:
+    return _compare(op, *at.alike([a, b]))
+
+
+def _compare(op: Op, a: Value, b: Value) -> Value:
+    kind = op.attrs.get("compare_type")
+    total = bool(kind) and kind.keyword == "TOTALORDER" and is_float(a.dtype)
+    direction = op.attrs["comparison_direction"].keyword
+    return emit.elementwise(n.COMPARE, a, b, direction=direction, total_order=total)
+
+
+@lowers("select", "arith.select")
+def select(at: Lowering, op: Op, test: Value, if_true: Value, if_false: Value) -> Value:
+    if test.rank:
+        return emit.select(*at.alike([test, if_true, if_false]))
+    return emit.select(test, *at.alike([if_true, if_false]))
+
+
+@lowers("clamp")
+def clamp(at: Lowering, op: Op, low: Value, x: Value, high: Value) -> Value:
+    low, high = (at.conform(bound, x.shape) if bound.rank else bound for bound in (low, high))
+    return emit.minimum(emit.maximum(x, low), high)
+
+
+@lowers("bitcast_convert")
+def bitcast(at: Lowering, op: Op, x: Value) -> Value:
+    """Between widths it splits or joins unsigned words, the low part first."""
+    dtype = op.result.dtype
+    have, want = bit_width(x.dtype), bit_width(dtype)
+    if have == want:
+        return emit.elementwise(n.BITCAST, x, dtype=dtype)
+    if "c" in (x.dtype.kind, dtype.kind) or "b" in (x.dtype.kind, dtype.kind):
+        raise at.refuse("it changes the width of a complex or boolean type")
+    source, target = (integer_type(bits, signed=False) for bits in (have, want))
+    word, count = emit.elementwise(n.BITCAST, x, dtype=source), max(have, want) // min(have, want)
+    if have > want:
+        shifts = emit.constant((np.arange(count) * want).astype(source))
+        joined = emit.convert(emit.reshape(word, (*x.shape, 1)) >> shifts, target)
+    else:
+        weights = emit.constant(np.array([2 ** (i * have) for i in range(count)], target))
+        parts = emit.convert(at.conform(word, (*x.shape[:-1], count)), target) * weights
+        joined = emit.reshape(emit.reduce(n.ADD, parts, [x.rank - 1]), x.shape[:-1])
+    return emit.elementwise(n.BITCAST, joined, dtype=dtype)
+
+
+@lowers("map")
+def map_(at: Lowering, op: Op, *operands: Value) -> Value:
+    body, operands = at.scalar_region(op.regions[0]), tuple(at.alike(operands))
+    if regions.is_elementwise(body):
+        return regions.apply(body, operands)[0]
+    shape = operands[0].shape
+    lines = [emit.reshape(x, [x.type.size]) for x in operands]
+
+    def step(index: Value, done: Value) -> list[Value]:
+        (element,) = at.inline(op.regions[0], [emit.take(line, index) for line in lines])
+        return [emit.store(done, emit.reshape(index, [1]), emit.reshape(element, [1]))]
+
+    (count,) = lines[0].shape
+    return emit.reshape(
+        emit.repeat(count, step, [emit.full([count], 0, op.result.dtype)])[0], shape
+    )
+
+
+@lowers(*(f"chlo.{name}" for name in _DEFINED_BY_CHLO.split()))
+def by_definition(at: Lowering, op: Op, *operands: Value) -> Value:
+    return chlo_function(op.name, at.alike(operands), op.result.dtype)
+
+
+def chlo_function(name: str, operands: Sequence[Value], dtype: DType) -> Value:
+    """Emits CHLO's own definition of the function."""
+    module = chlo.definition(name, [x.dtype for x in operands], dtype)
+    inner = Lowering(module, Equalities([], {}), Measurements({}), active.get().origin)
+    return regions.apply(inner.scalar_region(module.main), operands)[0]
+
+
+@lowers(*(f"chlo.broadcast_{name}" for name in _BROADCASTING_CHLO.split()))
+def broadcasting(at: Lowering, op: Op, *operands: Value) -> Value:
+    name, rank = op.name.replace("chlo.broadcast_", "stablehlo."), op.result.rank
+    axes = list(op.attrs.get("broadcast_dimensions", ()))
+    if axes != list(range(rank - len(axes), rank)):
+        raise at.refuse("its broadcast is not NumPy's")
+    shape = at.broadcast_shape([x.shape for x in operands])
+    spread = [emit.broadcast(x, shape) for x in operands]
+    if name == n.COMPARE:
+        return _compare(op, *spread)
+    return emit.elementwise(name, *spread, dtype=op.result.dtype)
+
+
+@lowers("chlo.constant_like")
+def constant_like(at: Lowering, op: Op, x: Value) -> Value:
+    return emit.full(x.shape, op.attrs["value"], op.result.dtype)
+
+
+@lowers("rng")
+def rng(at: Lowering, op: Op, a: Value, b: Value, shape: Value) -> Value:
+    sizes = at.sizes(shape) if UNKNOWN in op.result.shape else op.result.shape
+    return emit.op(op.name, [a, b], sizes, distribution=op.attrs["rng_distribution"].keyword)
+
+
+@lowers("rng_bit_generator")
+def rng_bit_generator(at: Lowering, op: Op, state: Value) -> list[Value]:
+    if UNKNOWN in op.results[1].shape:
+        raise at.refuse("nothing says the size of its result")
+    return random_bits(op, state, op.results[1].shape)
+
+
+def random_bits(op: Op, state: Value, shape: Shape) -> list[Value]:
+    types = [state.type, TensorType(shape, op.results[1].dtype)]
+    attrs = {"algorithm": op.attrs["rng_algorithm"].keyword}
+    return list(active.get().emit("stablehlo.rng_bit_generator", [state], types, attrs))

@@ -1,0 +1,117 @@
+"""Reductions, windows, sorting and the batch norms."""
+
+from collections.abc import Sequence
+
+from plan.analysis.expressions import Dim, Shape, at_least
+from plan.graph import names as n
+from plan.graph.ssa import Op, Region, Value
+from plan.graph.types import TensorType
+from plan.graph.windows import Window
+from plan.simplify import emit
+from plan.simplify.builder import active
+from plan.simplify.lowering.contraction import pairs
+from plan.simplify.lowering.lowering import Lowering, lowers
+
+
+def _promoted(at: Lowering, op: Op, operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """The inputs and initial values, in the types of the body."""
+    count, dtypes = len(op.results), [result.dtype for result in op.results]
+    inputs = [*map(emit.convert, at.alike(operands[:count]), dtypes)]
+    return inputs, [*map(emit.convert, operands[count : 2 * count], dtypes)]
+
+
+@lowers("reduce")
+def reduce(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+    axes, body = op.attrs["dimensions"], at.scalar_region(op.regions[0])
+    results = emit.reduce_with(body, *_promoted(at, op, operands), axes)
+    shape = [size for axis, size in enumerate(results[0].shape) if axis not in axes]
+    return [emit.reshape(result, shape) for result in results]
+
+
+def _window(op: Op, rank: int) -> Window:
+    names = ("window_dimensions", "window_strides", "window_dilations")
+    sizes, strides, dilations = (op.attrs.get(name) or (1,) * rank for name in names)
+    amounts = pairs(op.attrs.get("padding"), rank)
+    return Window(sizes, strides, dilations, amounts[::2], amounts[1::2])
+
+
+@lowers("reduce_window")
+def reduce_window(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+    rank = operands[0].rank
+    spread = op.attrs.get("base_dilations") or (1,) * rank
+    return windowed(at, op, operands, op.regions[0], _window(op, rank), spread)
+
+
+def windowed(
+    at: Lowering, op: Op, operands: Sequence[Value], body: Region, window: Window, spread: Shape
+) -> Sequence[Value]:
+    inputs, initials = _promoted(at, op, operands)
+    inputs = [emit.dilate(x, initial, spread) for x, initial in zip(inputs, initials)]
+    region = at.scalar_region(body)
+    if not window.active_axes:
+        return emit.reduce_with(region, inputs, initials, [])
+    types = [TensorType(window.positions(x.shape), x.dtype) for x in inputs]
+    return active.get().emit(n.REDUCE_WINDOW, inputs + initials, types, window.attrs, [region])
+
+
+@lowers("select_and_scatter")
+def select_and_scatter(at: Lowering, op: Op, x: Value, source: Value, initial: Value) -> Value:
+    window, dtype = _window(op, x.rank), op.result.dtype
+    source = emit.convert(at.conform(source, window.positions(x.shape)), dtype)
+    operands, bodies = [x, source, emit.convert(initial, dtype)], map(at.scalar_region, op.regions)
+    return emit.op(op.name, operands, x.shape, dtype, [*bodies], **window.attrs)
+
+
+@lowers("sort")
+def sort(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+    axis = op.attrs.get("dimension", -1) % operands[0].rank
+    return emit.sort(at.alike(operands), axis, at.scalar_region(op.regions[0]))
+
+
+@lowers("chlo.top_k")
+def top_k(at: Lowering, op: Op, x: Value) -> Sequence[Value]:
+    return largest(at, x, op.attrs["k"])
+
+
+def largest(at: Lowering, x: Value, k: Dim) -> Sequence[Value]:
+    at.require(at_least(x.shape[-1], k), f"top-k needs at least {k} elements, not {x.shape[-1]}")
+    return emit.top_k(x, k)
+
+
+def _per_feature(op: Op, x: Value, *vectors: Value) -> tuple[list[int], list[Value]]:
+    """The axes that a batch norm reduces, and its vectors shaped to broadcast along them."""
+    axes = [axis for axis in range(x.rank) if axis != op.attrs["feature_index"]]
+    return axes, [emit.reshape(vector, emit.reduced(x.shape, axes)) for vector in vectors]
+
+
+def _mean(x: Value, axes: Sequence[int]) -> Value:
+    return emit.reduce(n.ADD, x, axes) / emit.count_along(x, axes)
+
+
+def _flat(x: Value) -> Value:
+    return emit.reshape(x, [x.type.size])
+
+
+@lowers("batch_norm_inference")
+def batch_norm_inference(at: Lowering, op: Op, x: Value, *vectors: Value) -> Value:
+    _, (scale, offset, mean, variance) = _per_feature(op, x, *vectors)
+    return (x - mean) * (scale * emit.elementwise(n.RSQRT, variance + op.attrs["epsilon"])) + offset
+
+
+@lowers("batch_norm_training")
+def batch_norm_training(at: Lowering, op: Op, x: Value, *vectors: Value) -> list[Value]:
+    axes, _ = _per_feature(op, x)
+    mean = _mean(x, axes)
+    variance = _mean((x - mean) * (x - mean), axes)
+    return [batch_norm_inference(at, op, x, *vectors, mean, variance), _flat(mean), _flat(variance)]
+
+
+@lowers("batch_norm_grad")
+def batch_norm_grad(at: Lowering, op: Op, x: Value, *operands: Value) -> list[Value]:
+    axes, (scale, mean, variance) = _per_feature(op, x, *operands[:3])
+    gradient = at.conform(operands[3], x.shape)
+    spread = emit.elementwise(n.RSQRT, variance + op.attrs["epsilon"])
+    normal = (x - mean) * spread
+    of_offset, of_scale = (emit.reduce(n.ADD, y, axes) for y in (gradient, gradient * normal))
+    explained = (of_offset + normal * of_scale) / emit.count_along(x, axes)
+    return [scale * spread * (gradient - explained), _flat(of_scale), _flat(of_offset)]

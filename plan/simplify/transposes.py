@@ -1,0 +1,58 @@
+"""Pushes transposes toward the results, where they cancel: channels-last models lose nearly all."""
+
+from collections.abc import Sequence
+
+from plan.analysis.expressions import Shape
+from plan.graph import names as n
+from plan.graph.bodies import combiner
+from plan.graph.ssa import Op, Value
+from plan.graph.types import TensorType
+from plan.graph.windows import Window
+from plan.simplify import emit
+from plan.simplify.builder import Rules, active
+from plan.simplify.layout import again
+
+rules = Rules()
+
+
+def _untransposed(
+    operands: Sequence[Value], shape: Shape | None
+) -> tuple[list[Value], tuple[int, ...]] | None:
+    """The operands before the transpose that one of them (of `shape`) ends in, if that is free."""
+    lead = next(
+        (x.op for x in operands if x.made_by(n.TRANSPOSE) and shape in (None, x.shape)), None
+    )
+    if not lead:
+        return None
+    order = lead.attrs["permutation"]
+    moved = [emit.transpose(x, emit.inverse(order)) if x.rank else x for x in operands]
+    return None if any(x.made_by(n.TRANSPOSE) for x in moved) else (moved, order)
+
+
+@rules.on(*n.ELEMENTWISE)
+def through_elementwise(op: Op, *operands: Value) -> Value | None:
+    found = _untransposed(operands, op.result.shape)
+    return emit.transpose(again(op, found[0]), found[1]) if found else None
+
+
+@rules.on(n.PAD, n.CONCATENATE, n.RESIZE, n.REDUCE_WINDOW, n.AVERAGE_POOL)
+@rules.on(n.MEAN, n.REDUCE, n.LAYER_NORM, n.QUANTIZE, n.DEQUANTIZE)
+def through_axis_ops(op: Op, *operands: Value) -> Value | None:
+    if len(op.results) > 1 or not operands[0].made_by(n.TRANSPOSE):
+        return None
+    if not (found := _untransposed(operands, None)):
+        return None
+    moved, order = found
+    back, attrs = emit.inverse(order), dict(op.attrs)
+    for name in attrs.keys() & {*Window._fields}:
+        attrs[name] = tuple(attrs[name][axis] for axis in back)
+    if "axis" in attrs:
+        attrs["axis"] = order[attrs["axis"]]
+    if "axes" in attrs:
+        attrs["axes"] = tuple(sorted(order[axis] for axis in attrs["axes"]))
+    if op.name == n.LAYER_NORM and attrs["axes"][-1] != len(order) - 1:
+        return None  # the layer wants its axes last
+    if op.regions and not combiner(op.regions[0]):
+        return None  # the order of the elements may matter
+    type = TensorType(tuple(op.result.shape[axis] for axis in back), op.result.dtype)
+    return emit.transpose(active.get().emit(op.name, moved, [type], attrs, op.regions)[0], order)

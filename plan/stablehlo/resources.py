@@ -1,0 +1,73 @@
+"""Finds the `dense_resource` blobs in MLIR bytecode, which jaxlib has no accessor for.
+
+The layout is that of mlir.llvm.org/docs/BytecodeFormat.
+"""
+
+from hlo2trt.errors import InvalidModuleError
+
+_STRINGS, _RESOURCES, _RESOURCE_OFFSETS = 0, 5, 6
+_BLOB = 0
+
+
+class _Cursor:
+    def __init__(self, data: memoryview, start: int, end: int) -> None:
+        self.data, self.at, self.end = data, start, end
+
+    def take(self, count: int) -> memoryview:
+        if self.at + count > self.end:
+            raise InvalidModuleError("The bytecode ends in the middle of its weights.")
+        self.at += count
+        return self.data[self.at - count : self.at]
+
+    def part(self, count: int) -> "_Cursor":
+        self.take(count)
+        return _Cursor(self.data, self.at - count, self.at)
+
+    def number(self) -> int:
+        """A varint, whose trailing zero bits count its further bytes."""
+        first = self.take(1)[0]
+        if first == 0:
+            return int.from_bytes(self.take(8), "little")
+        length = (first & -first).bit_length()
+        return int.from_bytes(bytes([first]) + self.take(length - 1), "little") >> length
+
+    def align(self, alignment: int) -> None:
+        self.take(-self.at % max(alignment, 1))
+
+
+def blobs(bytecode: memoryview) -> dict[str, memoryview]:
+    """Views of the blobs, by key."""
+    sections = _sections(_Cursor(bytecode, 4, len(bytecode)))
+    if not sections.keys() >= {_STRINGS, _RESOURCES, _RESOURCE_OFFSETS}:
+        return {}
+    strings = _strings(sections[_STRINGS])
+    offsets, found = sections[_RESOURCE_OFFSETS], {}
+    offsets.number()  # how many groups belong to no dialect
+    while offsets.at < offsets.end:
+        offsets.number()  # the group's owner
+        for _ in range(offsets.number()):
+            key, entry = offsets.number(), sections[_RESOURCES].part(offsets.number())
+            if offsets.take(1)[0] == _BLOB and entry.at < entry.end and key in strings:
+                alignment, size = entry.number(), entry.number()
+                entry.align(alignment)
+                found[strings[key]] = entry.take(size)
+    return found
+
+
+def _sections(file: _Cursor) -> dict[int, _Cursor]:
+    file.number()  # the version
+    while file.take(1)[0]:  # the producer's name
+        pass
+    sections = {}
+    while file.at < file.end:
+        header, length = file.take(1)[0], file.number()
+        if header & 0x80:
+            file.align(file.number())
+        sections[header & 0x7F] = file.part(length)
+    return sections
+
+
+def _strings(section: _Cursor) -> dict[int, str]:
+    lengths = [section.number() for _ in range(section.number())]
+    texts = (bytes(section.take(length)[:-1]) for length in reversed(lengths))
+    return {index: text.decode(errors="replace") for index, text in enumerate(texts)}
