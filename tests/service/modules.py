@@ -1,0 +1,68 @@
+"""Small modules. Unless given a `bias`, each call makes one that no cache has seen."""
+
+import io
+import random
+
+import numpy as np
+
+
+def fresh() -> float:
+    return random.SystemRandom().randrange(1, 2**23) / 2**23
+
+
+def tiny(bias: float | None = None, *, depth: int = 1, location: str = "") -> str:
+    """tanh, `depth` times, of x + bias."""
+    at = f' loc("{location}":1:1)' if location else ""
+    steps = "".join(f"  %{k + 1} = stablehlo.tanh %{k} : tensor<4xf32>{at}\n" for k in range(depth))
+    return (
+        "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {\n"
+        f"  %bias = stablehlo.constant dense<{fresh() if bias is None else bias:.9e}> "
+        ": tensor<4xf32>\n"
+        "  %0 = stablehlo.add %x, %bias : tensor<4xf32>\n"
+        f"{steps}  return %{depth} : tensor<4xf32>\n}}\n"
+    )
+
+
+def lengthy() -> str:
+    """Builds for long enough that a test can catch its process."""
+    return tiny(depth=500)
+
+
+def endless() -> str:
+    """TensorRT needs minutes for so long a chain."""
+    return tiny(depth=8000)
+
+
+def weighted(weights: np.ndarray) -> str:
+    rows, columns = weights.shape
+    return f"""\
+func.func @main(%x: tensor<1x{rows}xf32>) -> tensor<1x{columns}xf32> {{
+  %w = stablehlo.constant dense<"0x{weights.astype("<f4").tobytes().hex()}">
+    : tensor<{rows}x{columns}xf32>
+  %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+    : (tensor<1x{rows}xf32>, tensor<{rows}x{columns}xf32>) -> tensor<1x{columns}xf32>
+  return %y : tensor<1x{columns}xf32>
+}}
+"""
+
+
+DYNAMIC = """\
+func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
+  %y = stablehlo.tanh %x : tensor<?x4xf32>
+  return %y : tensor<?x4xf32>
+}
+"""
+
+FOURIER = """\
+func.func @main(%x: tensor<8xf32>) -> tensor<5xcomplex<f32>> {
+  %y = stablehlo.fft %x, type = RFFT, length = [8] : (tensor<8xf32>) -> tensor<5xcomplex<f32>>
+  return %y : tensor<5xcomplex<f32>>
+}
+"""
+
+X = np.array([-2, -0.5, 0.25, 3], np.float32)
+
+
+def npz(**arrays) -> bytes:
+    np.savez_compressed(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()

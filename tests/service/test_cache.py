@@ -1,0 +1,96 @@
+import hashlib
+
+import numpy as np
+
+from tests.service.modules import X, fresh, lengthy, npz, tiny, weighted
+
+
+def test_a_repeat_is_answered_without_a_worker(service):
+    module = tiny()
+    first, second = service.build(module), service.submit(module)
+    assert (first["cached"], second["cached"]) == (False, True)
+    assert (second["status"], second["attempts"]) == ("succeeded", 0)
+    assert service.fetch(second, "bundle").content == service.fetch(first, "bundle").content
+    assert first["id"] in service.fetch(second, "log").text
+
+
+def test_a_hit_outlives_the_build_that_it_came_from(service):
+    module = tiny()
+    first, second = service.build(module), service.build(module)
+    service.http.delete(f"/v1/builds/{first['id']}")
+    assert service.fetch(second, "engine").status_code == 200
+    assert service.submit(module)["cached"]
+
+
+def test_the_same_model_exported_from_another_folder_hits(service):
+    bias = fresh()
+    first = service.build(tiny(bias, location="one/model.py"))
+    second = service.build(tiny(bias, location="another/model.py"))
+    assert first["module"] != second["module"]
+    assert (second["cached"], second["files"]) == (True, first["files"])
+
+
+def test_one_changed_weight_misses(service):
+    weights = np.random.default_rng().standard_normal((64, 64), np.float32)
+    first = service.build(weighted(weights))
+    weights[40, 17] = np.nextafter(weights[40, 17], np.float32(9))
+    second = service.build(weighted(weights))
+    assert (second["status"], second["cached"]) == ("succeeded", False)
+    assert service.fetch(first, "engine").content != service.fetch(second, "engine").content
+
+
+def test_one_changed_edge_option_or_sample_misses(service):
+    module = tiny().replace("stablehlo.add", "stablehlo.subtract")
+    builds = [
+        service.build(module),
+        service.build(module.replace("%x, %bias", "%bias, %x")),
+        service.build(module, options={"tf32": True}),
+        service.build(module, samples=[npz(in0=X)]),
+    ]
+    assert [(b["status"], b["cached"]) for b in builds] == [("succeeded", False)] * 4
+
+
+def test_a_failure_is_not_cached(service):
+    assert [service.build("nonsense")["attempts"] for _ in range(2)] == [1, 1]
+
+
+def test_identical_concurrent_requests_share_one_build(service):
+    module = lengthy()
+    with service.held(module) as (leader, _):
+        followers = [service.submit(module) for _ in range(4)]
+        assert service.build(tiny())["status"] == "succeeded"  # They occupy no worker.
+    files = service.finish(leader)["files"]
+    for follower in map(service.finish, followers):
+        assert (follower["cached"], follower["attempts"], follower["files"]) == (True, 0, files)
+
+
+def test_cancelling_a_shared_build_leaves_the_others_to_finish(service):
+    module = lengthy()
+    with service.held(module) as (leader, _):
+        follower = service.submit(module)
+        service.http.post(f"/v1/builds/{leader['id']}/cancel")
+        assert service.finish(follower)["status"] == "succeeded"
+
+
+def test_a_module_is_uploaded_once_and_built_by_digest(service):
+    module = tiny().encode()
+    digest = hashlib.sha256(module).hexdigest()
+    url = f"/v1/blobs/{digest}"
+    assert service.http.put(url, content=module[:-1]).json()["code"] == "checksum_mismatch"
+    assert service.http.head(url).status_code == 404
+    assert service.http.put(url, content=module).status_code == 204
+    assert service.http.head(url).headers["Content-Length"] == str(len(module))
+    build = service.http.post("/v1/builds?wait=60", json={"module": digest}).json()
+    assert build["status"] == "succeeded"
+
+
+def test_a_result_whose_file_is_damaged_is_built_again(embedded):
+    module = tiny()
+    first = embedded.build(module)
+    digest = embedded.fetch(first, "engine").headers["ETag"].strip('"')
+    (stored,) = embedded.node.data.glob(f"blobs/*/{digest}")
+    stored.write_bytes(b"")  # As a power cut may leave it.
+    assert embedded.fetch(first, "engine").status_code == 410
+    second = embedded.build(module)
+    assert not second["cached"]
+    assert embedded.fetch(second, "engine").content.startswith(b"vtrt")

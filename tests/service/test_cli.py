@@ -1,0 +1,148 @@
+import codecs
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from hlo2trt import Bundle
+from service.cli import main
+from tests.service.harness import HLO2TRT, environment
+from tests.service.modules import DYNAMIC, FOURIER, X, npz, tiny
+
+
+@pytest.fixture
+def hlo2trt(tmp_path, monkeypatch, capsys):
+    """Runs the command in `tmp_path`, on a `model.mlir` of the given text."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("HLO2TRT_SERVER", raising=False)
+
+    def run(command: str, module: str | None = None):
+        if module is not None:
+            (tmp_path / "model.mlir").write_text(module)
+        monkeypatch.setattr(sys, "argv", ["hlo2trt", *command.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return subprocess.CompletedProcess(command, ended.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(params=[pytest.param("local", marks=pytest.mark.slow), "server"])
+def where(request, embedded):
+    return f"--server {embedded.url}" if request.param == "server" else ""
+
+
+def test_build_needs_no_server_and_gives_the_services_bundle(hlo2trt, embedded, tmp_path):
+    (tmp_path / "x.npz").write_bytes(npz(in0=X))
+    ended = hlo2trt("build model.mlir -o here.zip --check --sample x.npz", tiny())
+    assert ended.returncode == 0, ended.stderr
+    assert "Sample 0: the simulated network passed against XLA" in ended.stdout
+    assert "convert..." in ended.stderr
+    hlo2trt(f"build model.mlir -o there.zip --check --sample x.npz --server {embedded.url}")
+    assert (tmp_path / "here.zip").read_bytes() == (tmp_path / "there.zip").read_bytes()
+
+
+def test_build_writes_an_engine_and_reports_as_json(hlo2trt, where, tmp_path):
+    ended = hlo2trt(f"build model.mlir --check --json --quiet {where}", tiny())
+    summary = json.loads(ended.stdout)
+    assert (summary["output"], summary["segments"]) == ("model.engine", ["tensorrt"])
+    assert {(check["status"], check["reference"]) for check in summary["checks"]} == {
+        ("passed", "xla")
+    }
+    assert (tmp_path / "model.engine").read_bytes().startswith(b"vtrt")
+    assert ended.stderr == ""
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--minShapes=in0:1x4 --optShapes=in0:8x4 --maxShapes=in0:32x4",
+        "--options names.json --dim batch=1:8:32",
+        '--options {"dim_names":{"in0":["batch",null]},"dims":{"batch":3}} --dim batch=1:8:32',
+    ],
+)
+def test_bounds_in_each_spelling(hlo2trt, embedded, tmp_path, flags):
+    names = codecs.BOM_UTF8 + b'{"dim_names":\r\n{"in0": ["batch", null]}}\r\n\r\n'
+    (tmp_path / "names.json").write_bytes(names)
+    ended = hlo2trt(f"build model.mlir -o m.zip --server {embedded.url} {flags}", DYNAMIC)
+    assert ended.returncode == 0, ended.stderr
+    (bounds,) = Bundle("m.zip").manifest.profiles[0].values()
+    assert (bounds.min, bounds.opt, bounds.max) == (1, 8, 32)
+
+
+@pytest.mark.parametrize(
+    ("flags", "module", "exit_code", "code"),
+    [
+        ("--dim batch=9:1", tiny(), 2, "invalid_options"),
+        ("-o absent/m.engine", tiny(), 2, "invalid_request"),
+        ("-o model.mlir", tiny(), 2, "invalid_request"),
+        ("", DYNAMIC, 2, "invalid_bounds"),
+        ("", "nonsense", 3, "invalid_module"),
+        ("", FOURIER, 4, "unsupported"),
+        ("--sample wrong.npz", tiny(), 5, "check_failed"),
+    ],
+    ids=["options", "folder", "overwrite", "bounds", "module", "unsupported", "check"],
+)
+def test_each_kind_of_failure_has_its_exit_code(
+    hlo2trt, embedded, tmp_path, flags, module, exit_code, code
+):
+    (tmp_path / "wrong.npz").write_bytes(npz(in0=X, out0=X))
+    ended = hlo2trt(f"build model.mlir --json --server {embedded.url} {flags}", module)
+    assert (ended.returncode, json.loads(ended.stdout)["code"]) == (exit_code, code)
+    assert "error: " in ended.stderr
+    assert not (tmp_path / "model.engine").exists()
+
+
+def test_a_key_comes_from_the_environment(hlo2trt, strict, monkeypatch):
+    monkeypatch.setenv("HLO2TRT_SERVER", strict.url)
+    assert hlo2trt("build model.mlir", tiny()).returncode == 8
+    monkeypatch.setenv("HLO2TRT_API_KEY", "second-secret-key\r\n")
+    assert hlo2trt("build model.mlir").returncode == 0
+
+
+def test_plan_says_where_and_why_an_op_falls_back(hlo2trt, where):
+    ended = hlo2trt(f"plan model.mlir {where}", FOURIER)
+    assert "Segment 0: xla" in ended.stdout
+    assert "model.mlir:2:8: stablehlo.fft" in ended.stdout
+
+
+def test_inspect_tells_what_can_load_a_bundle(hlo2trt, embedded, tmp_path):
+    hlo2trt(f"build model.mlir -o m.zip --compute-capability 89 --server {embedded.url}", tiny())
+    told = hlo2trt("inspect m.zip").stdout
+    assert "in0: float32[4]" in told
+    assert "Runtime: TensorRT for RTX 1." in told
+    assert "GPUs: compute capability 8.9." in told
+    assert json.loads(hlo2trt("inspect m.zip --json").stdout)["format_version"] == 1
+
+    hlo2trt(f"build model.mlir --server {embedded.url}")
+    assert "a bare engine for TensorRT for RTX" in hlo2trt("inspect model.engine").stderr
+    damaged = bytearray((tmp_path / "m.zip").read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    (tmp_path / "m.zip").write_bytes(damaged)
+    assert hlo2trt("inspect m.zip").returncode == 3
+
+
+def test_run_computes_a_bundles_outputs(hlo2trt, embedded, tmp_path):
+    signal = np.arange(8, dtype=np.float32)
+    (tmp_path / "x.npz").write_bytes(npz(in0=signal))
+    hlo2trt(f"build model.mlir -o m.zip --server {embedded.url}", FOURIER)
+    assert "needs in0" in hlo2trt("run m.zip").stderr
+    assert hlo2trt("run m.zip x.npz -o y.npz").returncode == 0
+    np.testing.assert_allclose(np.load("y.npz")["out0"], np.fft.rfft(signal), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_module_can_be_piped_in_and_its_engine_out(tmp_path):
+    command = [*HLO2TRT, "build", "/dev/stdin", "-o", "/dev/stderr", "--quiet"]
+    ended = subprocess.run(command, input=tiny().encode(), env=environment(), capture_output=True)
+    assert ended.stderr.startswith(b"vtrt"), ended.stderr
+
+
+@pytest.mark.slow
+def test_neither_the_api_nor_the_command_loads_a_native_compiler():
+    script = "import sys, service.cli, service.api.server; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"jax", "jaxlib", "tensorrt_rtx", "celery"}.intersection(loaded)

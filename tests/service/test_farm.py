@@ -1,0 +1,101 @@
+"""What only several processes can show."""
+
+import httpx
+import pytest
+
+from tests.service.conftest import FARM
+from tests.service.harness import Deployment, is_gone, new_farm, restart_broker, until
+from tests.service.modules import lengthy, tiny
+
+pytestmark = FARM
+
+
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory):
+    """Its four processes start together on an empty database, and so race to migrate it."""
+    settings = new_farm() | {"workers": 1, "lease_seconds": 4}
+    with Deployment(tmp_path_factory.mktemp("farm"), replicas=2, nodes=2, **settings) as farm:
+        yield farm
+
+
+@pytest.fixture
+def other(farm):
+    with httpx.Client(base_url=farm.replicas[1].url, timeout=120, trust_env=False) as client:
+        yield client
+
+
+def node_of(farm, child):
+    return next(node for node in farm.nodes if child in node.builders())
+
+
+def test_replicas_share_builds_progress_and_results(farm, other):
+    module = lengthy()
+    with farm.held(module) as (build, child):
+        twin = other.post("/v1/builds", content=module).json()
+        status = other.get("/v1/status").json()
+        assert sorted(len(node["running"]) for node in status["nodes"]) == [0, 1]
+        with other.stream("GET", f"/v1/builds/{build['id']}/events") as events:
+            child.resume()
+            assert "data: succeeded" in list(events.iter_lines())
+    assert farm.finish(twin)["cached"]
+    bundle = other.get(f"/v1/builds/{twin['id']}/bundle")
+    assert bundle.content == farm.fetch(build, "bundle").content
+
+
+def test_any_replica_cancels(farm, other):
+    with farm.held(lengthy()) as (build, child):
+        other.post(f"/v1/builds/{build['id']}/cancel").raise_for_status()
+        until(lambda: is_gone(child))
+    assert farm.get(build)["status"] == "cancelled"
+
+
+def test_a_busy_worker_keeps_no_build_from_an_idle_one(farm):
+    with farm.held(lengthy()):
+        builds = [farm.submit(tiny()) for _ in range(6)]
+        assert {farm.finish(build)["status"] for build in builds} == {"succeeded"}
+
+
+def test_builds_survive_a_broker_restart_and_none_runs_twice(farm):
+    with farm.held(lengthy()) as (first, _), farm.held(lengthy()) as (second, _):
+        before = farm.submit(tiny())
+        restart_broker()
+        during = farm.submit(tiny())
+        assert farm.http.get("/readyz").status_code == 200
+        assert farm.get(first, wait=6)["status"] == "running"  # For longer than a lease.
+    ends = [farm.finish(build) for build in (first, second, before, during)]
+    assert [(end["status"], end["attempts"]) for end in ends] == [("succeeded", 1)] * 4
+
+
+def test_a_frozen_workers_build_goes_to_another_and_ends_once(farm):
+    with farm.held(lengthy()) as (build, child):
+        frozen = node_of(farm, child).process
+        frozen.suspend()
+        try:
+            ended = farm.finish(build)
+        finally:
+            frozen.resume()
+        until(lambda: is_gone(child))
+    assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
+    assert farm.get(build) == ended
+
+
+def test_a_dead_workers_build_goes_to_another(farm):
+    with farm.held(lengthy()) as (build, child):
+        dead = node_of(farm, child)
+        dead.kill()
+        ended = farm.finish(build)
+    assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
+    assert "stopped answering" in farm.fetch(build, "log").text
+    dead.restart()
+
+
+def test_a_worker_drains_on_sigterm_and_withdraws_its_offer(farm):
+    with farm.held(lengthy()) as (build, child):
+        leaving = node_of(farm, child)
+        leaving.process.terminate()
+        until(lambda: "draining" in farm.http.get("/v1/status").text)
+        assert farm.build(tiny())["status"] == "succeeded"
+    assert leaving.process.wait(60) == 0
+    assert (farm.get(build)["status"], farm.get(build)["attempts"]) == ("succeeded", 1)
+    assert len(farm.http.get("/v1/status").json()["nodes"]) == 1
+    leaving.restart()

@@ -1,0 +1,21 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.service.harness import environment
+from tests.service.modules import tiny
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(service, tmp_path):
+    service.build(tiny())
+    checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
+    command = [
+        *(Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json"),
+        *("--checks", checks, "--phases", "examples,fuzzing", "--max-examples", "15"),
+        *("--seed", "1", "--request-timeout", "60", "--no-color"),
+    ]
+    ended = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout
