@@ -16,7 +16,7 @@ export const labelChips = (build) =>
   });
 
 export function outcome(build) {
-  if (build.status === "running") return format.capitalised(build.stages.at(-1)?.name ?? "read");
+  if (build.status === "running") return `Stage: ${build.stages.at(-1)?.name ?? "read"}`;
   if (build.status !== "succeeded") return build.error?.title ?? "";
   if (isOneEngine(build)) return "One engine";
   const engines = build.segments.filter((backend) => backend === "tensorrt").length;

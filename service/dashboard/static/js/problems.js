@@ -30,11 +30,10 @@ function causeView(cause, index) {
 export const reasonView = (reason, located) =>
   h("div.reason", h("p", reason), located.source ? sourceLine(located) : null);
 
-function sourceLine({ source, line, column }) {
-  // A column counts bytes from 1. It marks the token that starts there.
-  const bytes = new TextEncoder().encode(source).subarray(0, Math.max((column ?? 1) - 1, 0));
-  const before = new TextDecoder().decode(bytes);
-  const [, token, after] = source.slice(before.length).match(/^([\w.%@"<>?]*)(.*)$/s);
-  const code = h("code", before.trimStart(), token ? h("mark", token) : null, after);
-  return h("div.source", h("span.line-number", line), code);
+/** Marks the op's name, or else the token at the column. */
+function sourceLine({ source, line, column, op }) {
+  const start = op && source.includes(op) ? source.indexOf(op) : (column ?? Infinity) - 1;
+  const [, token, after] = source.slice(start).match(/^([\w.%@"<>?]*)(.*)$/s);
+  const parts = [source.slice(0, start).trimStart(), token ? h("mark", token) : null, after];
+  return h("div.source", h("span.line-number", line), h("code", parts));
 }

@@ -5,8 +5,8 @@ import * as format from "../format.js";
 
 const POINTS = { min: "Smallest", opt: "Usual", max: "Largest" };
 
-/** `suggested` maps a dimension's name to its three sizes. */
-export function boundsForm(inputs, suggested = {}) {
+/** `suggested` maps a dimension's name to its range. */
+export function boundsForm(inputs, suggested) {
   const axes = inputs.flatMap((input) =>
     input.shape.flatMap((size, axis) =>
       size === null ? { input, axis, declared: input.dim_names[axis] } : [],
@@ -64,13 +64,13 @@ function dimensionRow(uses, suggested) {
     title: "Letters, digits and underscores",
     "aria-label": `Name of ${initial}`,
   });
-  const given = Object.hasOwn(suggested, initial) ? suggested[initial] : [optional ? null : 1];
-  const [low, usual, high] = Object.values(POINTS).map((label, k) =>
+  const given = suggested[initial] ?? { min: optional ? null : 1 };
+  const [low, usual, high] = Object.entries(POINTS).map(([point, label]) =>
     h("input", {
       type: "number",
       min: 0,
       max: 2 ** 31 - 1,
-      value: given[k],
+      value: given[point],
       "aria-label": `${label} ${initial}`,
     }),
   );

@@ -1,8 +1,15 @@
 // One build: follows its events while it runs, then shows its plan, checks and downloads.
 
 import { buildUrl, get, parse, problemOf, session } from "../api.js";
-import { actionButtons, buildHref, elapsed, isFinished, isOneEngine } from "../builds.js";
-import { labelChips, outcome } from "../builds.js";
+import {
+  actionButtons,
+  buildHref,
+  elapsed,
+  isFinished,
+  isOneEngine,
+  labelChips,
+  outcome,
+} from "../builds.js";
 import { curl, literal, python } from "../commands.js";
 import { h, patch, show } from "../dom.js";
 import * as format from "../format.js";
@@ -50,7 +57,7 @@ export function buildPage({ id, query, signal }) {
       const found = await get(buildUrl(id, "/plan"), signal);
       const remember = (segment) =>
         history.replaceState(null, "", `${buildHref(id)}?segment=${segment}`);
-      show(plan, card("Plan", planView(found, Number(query.get("segment")), remember)));
+      show(plan, card("Plan", planView(found, Number.parseInt(query.get("segment")), remember)));
       show(signature, card("Signature", signatureView(found)));
     } catch (error) {
       show(plan, card("Plan", problemView(problemOf(error)), button("Try again", loadPlan)));
@@ -134,7 +141,7 @@ function about(build) {
     Target: target && [target.name, " ", h("span.dim", target.hardware)],
     Worker: build.worker && h("code", build.worker),
     Attempts: build.attempts > 1 && build.attempts,
-    Took: elapsed(build),
+    Time: elapsed(build),
     Memory: build.peak_memory_bytes && `${format.bytes(build.peak_memory_bytes)} at its peak`,
     Options: options.length > 0 && options,
   });

@@ -11,6 +11,8 @@ import { button, card, heading, loading, meter, toast } from "../widgets.js";
 import { boundsForm } from "./bounds.js";
 import { optionsForm } from "./options.js";
 
+const NAMING = ["entry", "input_names", "dim_names"];
+
 export function newBuildPage({ signal }) {
   document.title = "New build · hlo2trt";
   const [shapes, reply, examples] = [h("div"), h("div.slot"), h("div.examples")];
@@ -19,10 +21,11 @@ export function newBuildPage({ signal }) {
   const actions = h("fieldset.actions", button("Preview the plan", preview), submit);
   const form = h(
     "form.stack",
-    { hidden: true, onsubmit: build, onchange: reconsider },
+    { hidden: true, novalidate: true, onsubmit: build, onchange: reconsider },
     h("div.columns.even", card("Shapes", shapes), card("Options", settings.element)),
     actions,
   );
+  const ranges = Object.create(null); // Kept, so that reading a module again loses no bounds.
   let module, bounds, request, readWith;
 
   /** Sends one request at a time, showing in `slot` how it goes. Resolves to nothing if it fails. */
@@ -53,25 +56,28 @@ export function newBuildPage({ signal }) {
   }
 
   function choose(file, suggested) {
-    module = { file, suggested };
+    module = { file };
     show(chosen, h("strong.name", file.name), h("span.dim", format.bytes(file.size)));
     form.hidden = false;
-    readSignature();
+    readSignature(suggested);
   }
 
+  /** The typed options that change the signature. */
   function naming() {
-    const { entry, input_names, dim_names } = settings.typed();
-    return JSON.parse(JSON.stringify({ entry, input_names, dim_names }));
+    const typed = Object.entries(settings.typed());
+    return Object.fromEntries(typed.filter(([name]) => NAMING.includes(name)));
   }
 
-  async function readSignature() {
+  async function readSignature(suggested) {
+    Object.assign(ranges, bounds?.options().dims, suggested);
     [bounds, readWith] = [null, literal(naming())];
     const { weights } = settings.files();
     const found = await ask(shapes, "Reading the module…", "v1/signatures", naming(), { weights });
-    if (!found) return shapes.append(button("Read it again", readSignature));
+    if (!found) return shapes.append(button("Read it again", () => readSignature()));
     module.digest = found.module;
-    bounds = boundsForm(found.inputs, module.suggested);
+    bounds = boundsForm(found.inputs, ranges);
     show(shapes, bounds.element);
+    shapes.scrollIntoView({ block: "nearest" });
   }
 
   function reconsider({ target }) {
@@ -117,8 +123,9 @@ export function newBuildPage({ signal }) {
 
   async function chooseExample({ file, dims }) {
     const found = await fetch(`examples/${file}`, { signal }).catch(() => null);
-    if (found?.ok) choose(new File([await found.blob()], file), dims);
-    else if (!signal.aborted) toast("The example could not be fetched.");
+    if (!found?.ok) return signal.aborted || toast("The example could not be fetched.");
+    settings.check.checked = true; // Quick for these, though not for every model.
+    choose(new File([await found.blob()], file), dims);
   }
 
   const exampleButton = (example) =>
@@ -135,7 +142,6 @@ export function newBuildPage({ signal }) {
   );
   get("v1/targets", signal).then(settings.offer, complain);
 
-  form.noValidate = true;
   const start = card("Module", h("div.sources", dropZone(signal, chosen, choose), examples));
   return h("div.stack", heading("New build"), start, form, reply);
 }

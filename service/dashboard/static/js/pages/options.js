@@ -7,7 +7,7 @@ import * as format from "../format.js";
 export function optionsForm() {
   const precision = select({ fp32: "fp32, as in the module", fp16: "fp16", bf16: "bf16" });
   const target = h("select");
-  const check = h("input", { type: "checkbox", checked: true });
+  const check = h("input", { type: "checkbox" });
   const single = h("input", { type: "checkbox" });
   const weights = h("input", { type: "file", name: "weights" });
   const samples = h("input", { type: "file", multiple: true, accept: ".npz" });
@@ -49,12 +49,12 @@ export function optionsForm() {
       ),
       further,
     ),
+    check,
     offer(offered) {
       targets = offered;
       const label = (each) => [format.target(each).name, each.gpu].filter(Boolean).join(" on ");
       target.replaceChildren(...offered.map((each) => h("option", label(each))));
     },
-    /** What decides the module's signature, apart from the module. */
     typed: () => (more.validity.valid ? readObject(more.value) : {}),
     files: () => ({ weights: [...weights.files], samples: [...samples.files] }),
     labels: () => readLabels(labels.value),

@@ -29,7 +29,10 @@ export function statusPage({ signal, setHealth }) {
   }
 
   poll(signal, 2, load, (problem) => {
-    if (problem.code !== "unreachable") patch(page, problemView(problem));
+    const headline = page.querySelector("h1");
+    // The last figures stay, but not a verdict that nobody can vouch for.
+    if (headline && problem.code === "unreachable") patch(headline, "Unreachable");
+    else patch(page, problemView(problem));
   });
   return page;
 }
@@ -68,7 +71,7 @@ function figures(status) {
     figure(
       "Queue",
       format.number(status.queued),
-      `waiting, with room for ${format.number(status.max_queued)}`,
+      `waiting, of ${format.number(status.max_queued)} at most`,
       area(
         history,
         (m) => m.queued,
@@ -78,7 +81,7 @@ function figures(status) {
     figure(
       "Throughput",
       format.number(total("succeeded") + total("failed")),
-      `in the last hour, ${format.number(total("failed"))} failed`,
+      `this hour, ${format.number(total("failed"))} failed`,
       bars(
         history,
         { accent: (m) => m.succeeded, bad: (m) => m.failed },
@@ -88,7 +91,7 @@ function figures(status) {
     figure(
       "Build time",
       known(status.median_build_seconds, format.duration),
-      known(status.p95_build_seconds, (s) => `median; 95% within ${format.duration(s)}`),
+      known(status.p95_build_seconds, (s) => `median; p95 ${format.duration(s)}`),
       bars(history, { accent: (m) => m.mean_build_seconds }, (m) =>
         known(m.mean_build_seconds, (s) => `${format.duration(s)} on average`),
       ),

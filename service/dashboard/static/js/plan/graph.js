@@ -6,7 +6,7 @@ import { layOut, ROW_HEIGHT } from "./layout.js";
 
 const [SPINE, BEND] = [24, 8];
 
-/** Segments are numbered from 1. Returns the element, and a function that marks one as selected. */
+/** Returns the element, and a function that marks a segment as selected. */
 export function graphView(plan, onselect) {
   const { nodes, edges, height, spacing, gutter } = layOut(plan);
   const spine = gutter + SPINE;
@@ -36,7 +36,7 @@ export function graphView(plan, onselect) {
     const rows = shown.map((tensor) => [
       h("code", format.tensorType(tensor)),
       h("code.dim", format.tensorBound(tensor)),
-      h("span.dim", direct ? tensor.name : `${tensor.name} ${origin}`),
+      h("span.dim.tensor-name", direct ? tensor.name : `${tensor.name} ${origin}`),
     ]);
     return [...rows, ...(hidden ? [[h("span.dim", `and ${hidden} more`)]] : [])].map(
       (parts, row) => {
@@ -67,23 +67,23 @@ export function graphView(plan, onselect) {
     );
   }
 
-  const boxes = nodes.map(box);
+  const boxes = new Map(nodes.map((node) => [node.index, box(node)]));
   const incoming = Map.groupBy(edges, (edge) => edge.to);
-  let selected = 1;
+  let selected = 0;
 
   function onkeydown(event) {
-    const last = plan.segments.length;
-    const next = { ArrowUp: selected - 1, ArrowDown: selected + 1, Home: 1, End: last }[event.key];
+    const last = plan.segments.length - 1;
+    const next = { ArrowUp: selected - 1, ArrowDown: selected + 1, Home: 0, End: last }[event.key];
     if (next === undefined) return;
     event.preventDefault();
-    onselect(Math.min(Math.max(next, 1), last));
-    boxes[selected].focus();
+    onselect(Math.min(Math.max(next, 0), last));
+    boxes.get(selected).focus();
   }
 
   function mark(number) {
-    Object.assign(boxes[selected], { ariaCurrent: null, tabIndex: -1 });
-    Object.assign(boxes[(selected = number)], { ariaCurrent: "true", tabIndex: 0 });
-    const top = nodes[number].y - element.scrollTop;
+    Object.assign(boxes.get(selected), { ariaCurrent: null, tabIndex: -1 });
+    Object.assign(boxes.get((selected = number)), { ariaCurrent: "true", tabIndex: 0 });
+    const top = boxes.get(number).offsetTop - element.scrollTop;
     if (top < 0 || top > element.clientHeight - 100)
       element.scrollTop += top - element.clientHeight / 2;
   }
@@ -95,7 +95,7 @@ export function graphView(plan, onselect) {
       "div.canvas",
       { style: { height: `${height}px` } },
       svg("svg", { "aria-hidden": "true", width: spine + BEND, height }, edges.map(line)),
-      nodes.map((node) => [(incoming.get(node) ?? []).map(labels), boxes[node.index]]),
+      nodes.map((node) => [(incoming.get(node) ?? []).map(labels), boxes.get(node.index)]),
     ),
   );
   return { element, mark };

@@ -45,11 +45,14 @@ const chips = (counts) =>
       .map(([name, n]) => h("span.chip", name.toLowerCase(), " ", h("b", format.number(n)))),
   );
 
+const whyRefused = ({ fallback_reason: reason, source, line, name }) =>
+  reasonView(reason, { source, line, op: name });
+
 const refusal = (op) =>
   h(
     "div.refusal",
     h("p", h("code", op.name), " ", h("code.dim", format.place(op))),
-    reasonView(op.fallback_reason, op),
+    whyRefused(op),
   );
 
 /** Draws only the first few, and more on request: a segment may hold a hundred thousand ops. */
@@ -67,7 +70,7 @@ export function batches(items, size, draw) {
 }
 
 function opList(ops) {
-  const list = h("div.ops", batches(ops, OPS_AT_ONCE, opRow));
+  const list = h("div.ops", { tabindex: 0 }, batches(ops, OPS_AT_ONCE, opRow));
   const filter = h("input", {
     type: "search",
     placeholder: "Filter by name, type, line or “emulated”",
@@ -103,5 +106,5 @@ function opRow(op) {
     h("span.dim", { title: format.place(op) }, op.line && `line ${op.line}`),
   ];
   if (!op.fallback_reason) return h("div.op", cells);
-  return h("details", h("summary.op", cells), reasonView(op.fallback_reason, op));
+  return h("details", h("summary.op", cells), whyRefused(op));
 }

@@ -12,7 +12,7 @@ export function layOut(plan) {
     { kind: "inputs", inputs: [], outputs: plan.inputs },
     ...plan.segments.map((segment) => ({ kind: segment.backend, segment, ...segment })),
     { kind: "outputs", inputs: plan.outputs, outputs: [] },
-  ].map((node, index) => ({ ...node, index }));
+  ].map((node, position) => ({ ...node, index: position - 1 })); // Segments count from 0.
   const producers = new Map(nodes.flatMap((node) => node.outputs.map(({ name }) => [name, node])));
   // A size is no tensor of the plan, but comes from the one that it is read from.
   for (const size of plan.sizes) {
@@ -24,14 +24,14 @@ export function layOut(plan) {
   for (const node of nodes) {
     const source = (tensor) => producers.get(tensor.size ?? tensor.name) ?? nodes[0];
     const bySource = [...Map.groupBy(node.inputs, source)].sort(([a], [b]) => b.index - a.index);
-    y += node.index ? GAP : 0;
+    y += node === nodes[0] ? 0 : GAP;
     for (const [from, tensors] of bySource) {
       const shown = tensors.length > MOST_ROWS ? tensors.slice(0, MOST_ROWS - 1) : tensors;
       const hidden = tensors.length - shown.length;
       edges.push({ from, to: node, shown, hidden, y, direct: from.index === node.index - 1 });
       y += (shown.length + Math.sign(hidden)) * ROW_HEIGHT;
     }
-    node.y = y += node.index ? GAP + 4 : 0;
+    node.y = y += node === nodes[0] ? 0 : GAP + 4;
     y += node.height = NODE_HEIGHT[node.segment ? "segment" : "end"];
   }
 

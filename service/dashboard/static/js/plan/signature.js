@@ -17,7 +17,7 @@ export function tensorTable(groups) {
       ],
     ]),
   );
-  return h("div.scroll", table(["Tensor", "Type and largest shape"], rows));
+  return h("div.scroll", { tabindex: 0 }, table(["Tensor", "Type and largest shape"], rows));
 }
 
 export function signatureView({ inputs, outputs, profiles, assertions }) {
@@ -29,7 +29,7 @@ export function signatureView({ inputs, outputs, profiles, assertions }) {
     ]),
   );
   const sizes = ranges.length
-    ? h("div.scroll", table(["Size", "Smallest", "Usual", "Largest"], ranges))
+    ? h("div.scroll", { tabindex: 0 }, table(["Size", "Smallest", "Usual", "Largest"], ranges))
     : h("p.note", "Every shape is fixed.");
   const conditions = assertions.map(({ formula, message }) =>
     h("code.chip", { title: message }, formula),

@@ -8,7 +8,7 @@ import { batches, inspector } from "./inspector.js";
 
 const MOST_CULPRITS = 8;
 
-/** Opens on segment `wanted`, counted from 1, or else on the first that fell back. */
+/** Opens on segment `wanted`, or else on the first that fell back. */
 export function planView(plan, wanted, onselect = () => {}) {
   const { segments } = plan;
   const panel = h("section.inspector", { "aria-label": "Selected segment" });
@@ -16,7 +16,7 @@ export function planView(plan, wanted, onselect = () => {}) {
 
   function select(number) {
     graph.mark(number);
-    show(panel, inspector(segments[number - 1], number));
+    show(panel, inspector(segments[number], number));
   }
 
   function choose(number) {
@@ -27,10 +27,10 @@ export function planView(plan, wanted, onselect = () => {}) {
       panel.firstChild.scrollIntoView(false);
   }
 
-  const firstFallback = segments.findIndex((segment) => segment.backend === "xla") + 1;
+  const firstFallback = segments.findIndex((segment) => segment.backend === "xla");
+  const opening = [wanted, firstFallback, 0].find((number) => number in segments);
   // Once it is on the page, so that the graph can scroll to it.
-  if (segments.length)
-    queueMicrotask(() => select(segments[wanted - 1] ? wanted : firstFallback || 1));
+  if (segments.length) queueMicrotask(() => select(opening));
   return [
     summary(segments, choose),
     h("div.plan", graph.element, panel),
@@ -44,7 +44,7 @@ function summary(segments, choose) {
     format.sum(segments.map((segment) => (segment.backend === backend ? segment.ops.length : 0)));
   const [converted, total] = [opsIn("tensorrt"), opsIn("tensorrt") + opsIn("xla")];
   const refused = segments.flatMap((segment, index) =>
-    segment.ops.flatMap((op) => (op.fallback_reason ? { name: op.name, number: index + 1 } : [])),
+    segment.ops.flatMap((op) => (op.fallback_reason ? { name: op.name, number: index } : [])),
   );
   const culprits = [...Map.groupBy(refused, (op) => op.name)].map(([name, found]) =>
     h(
