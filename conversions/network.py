@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Network:
         self.sizes = Sizes(self, read_size)
         self._buffers: list[Array] = []  # TensorRT neither copies weights nor keeps them alive
         self._branches = [_Branch()]
+        self._numbers = itertools.count()
         self._names: set[str] = set()
 
     @property
@@ -62,7 +64,7 @@ class Network:
             setattr(layer, setting, self._resolved(value))
         for index, tensor in inputs.items():
             layer.set_input(index, self._resolved(tensor))
-        layer.name = name or f"{self.label} #{self.definition.num_layers}"
+        layer.name = name or f"{self.label} #{next(self._numbers)}"
         _ = layer.get_output(0).dtype  # without this read, types are not inferred through loops
         return layer
 

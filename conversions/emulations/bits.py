@@ -53,10 +53,13 @@ def with_a_run_of_ones(op: Op, x: Value, constant: Value) -> Value | None:
     end = mask + low  # a power of two, or 0, if the ones are all together
     if end & (end - 1) or low <= 0:
         return None
-    below_end = x if end == 0 else emit.modulo(x, end) if end < 2 ** (bits - 1) else None
-    if below_end is None:
-        below_end = emit.assume(emit.select(x < 0, x - -(2 ** (bits - 1)), x), 0, end - 1)
-    both = emit.floor_divide(below_end, low) * low
+    top = 2 ** (bits - 1)
+    if mask == -top:
+        both = emit.select(x < 0, mask, emit.full((), 0, x.dtype))
+    elif end == top:
+        both = emit.floor_divide(emit.assume(emit.select(x < 0, x - -top, x), 0, top - 1), low) * low
+    else:
+        both = emit.floor_divide(emit.modulo(x, end) if end else x, low) * low
     return both if op.name == n.AND else x + mask - (both if op.name == n.OR else both * 2)
 
 

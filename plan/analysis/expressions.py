@@ -96,7 +96,7 @@ class Expr:
             found &= self._case_by_case() or found
         return found
 
-    def _lone_calls(self, *functions: Function) -> list[tuple[Call, int]]:
+    def lone_calls(self, *functions: Function) -> list[tuple[Call, int]]:
         return [
             (atoms[0], factor)
             for atoms, factor in self.terms.items()
@@ -107,7 +107,7 @@ class Expr:
         """Writes e // c as (e - r) / c with 0 <= r < c, which bounds `n - 4*(n // 4)` tightly."""
         quotients = [
             (call, Fraction(factor, call.right), call.right)
-            for call, factor in self._lone_calls("//")
+            for call, factor in self.lone_calls("//")
             if isinstance(call.right, int)
         ]
         if not quotients:
@@ -123,7 +123,7 @@ class Expr:
 
     def _case_by_case(self) -> Interval | None:
         """Moves a min or max outward: max(a, b) - a is max(0, b - a)."""
-        extremes = self._lone_calls("min", "max")
+        extremes = self.lone_calls("min", "max")
         if not extremes or self.text.count("min(") + self.text.count("max(") > _MOST_CASES:
             return None
         call, factor = extremes[0]
@@ -246,6 +246,8 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     rest = dividend - whole * divisor
     if isinstance(rest, int):
         return whole
+    if all(factor < 0 for atoms, factor in rest.terms.items() if atoms):
+        return whole - ceil_divide(-rest, divisor)
     common = math.gcd(divisor, *(factor for atoms, factor in rest.terms.items() if atoms))
     if common > 1:
         reduced = of_terms({atoms: factor // common for atoms, factor in rest.terms.items()})
@@ -333,6 +335,10 @@ def equal(a: Dim, b: Dim = 0) -> Dim:
     gap = a - b
     if isinstance(gap, int) or 0 not in gap.bounds:
         return int(gap == 0)
+    rest = gap if gap.bounds.lo >= 0 else -gap
+    for call, _ in gap.lone_calls("//"):  # a test for divisibility is a rounding in disguise
+        if isinstance(call.right, int) and bounds(rest).within(Interval(0, call.right - 1)):
+            return 1 - ceil_divide(rest, call.right)
     return of_atom(Call("==", -gap if gap.text[0] == "-" else gap))
 
 

@@ -1,111 +1,119 @@
-"""Attention: `softmax(q @ k * scale + mask) @ v`, masked, causal or grouped."""
+"""Attention: `softmax(q @ k * scale + mask) @ v`, masked, causal or grouped.
+
+Exporters put transposes and reshapes anywhere between the two products. The pattern follows the
+axis of the keys through them, and makes the same moves on the queries and the mask.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
-from plan.analysis.expressions import static, substitute, symbols
+from plan.analysis.expressions import product, static, substitute, symbols
 from plan.graph import names as n
-from plan.graph.bodies import plain_reduction
 from plan.graph.ssa import Op, Value
-from plan.graph.types import BF16, F16, F32, Array, is_float
-from plan.raising.matching import counts_along, either_way, note_nan, scaled
-from plan.simplify import emit, folding
+from plan.graph.types import BF16, F16, F32, is_float
+from plan.raising.masks import ABSORBING, guarded_softmax, is_causal
+from plan.raising.matching import either_way, note_nan, scaled
+from plan.simplify import emit
 from plan.simplify.builder import Rules, active
 from plan.simplify.layout import unbroadcast
 
 rules = Rules()
-_ABSORBING = -1e30
-"""Adding a score to this leaves it unchanged, so adding it is the same as selecting it."""
-_MOST_STEPS, _MOST_ROWS = 12, 2**24
+_MOST_STEPS, _MOST_ROWS = 14, 2**24
 
-Step = tuple[Op, Value]
-"""An op between the two products, and the operand through which the scores reach it."""
+
+class Step(NamedTuple):
+    """An op between the two products."""
+
+    op: Op
+    scores: Value
+    """The operand through which the scores reach it."""
+    axis_before: int
+    axis: int
+    """Of the keys, in its result."""
 
 
 @rules.on(n.MATMUL)
-def attention(op: Op, weights: Value, v: Value) -> Value | None:
-    if v.dtype not in (F32, F16, BF16) or active.get().in_region or not 3 <= v.rank <= 5:
+def attention(op: Op, a: Value, b: Value) -> Value | None:
+    if a.dtype not in (F32, F16, BF16) or active.get().in_region or not 3 <= a.rank <= 5:
         return None
-    path = _path(weights, _MOST_STEPS, after_softmax=True)
-    first = path[0][1].op if path else None
-    if not path or not first or first.result.dtype.itemsize < v.dtype.itemsize:
-        return None
-    moves = [step for step, _ in path if step.name in n.MOVES]
-    if first.result.shape != weights.shape or not _keeps_batches(first.result, moves):
-        return None
-
-    (q, q_scale), (k, k_scale) = (_unscaled(x, v) for x in first.operands)
-    scale, mask, empty_rows = q_scale * k_scale, emit.full((1,) * v.rank, 0, F32), None
-    for step, scores in path:
-        if step.name in n.MOVES:
-            q = _moved(emit.broadcast(q, (*scores.shape[:-1], q.shape[-1])), step)
-            mask = unbroadcast(_moved(emit.broadcast(mask, scores.shape), step))
-            if empty_rows:
-                empty_rows = _moved(emit.broadcast(empty_rows, (*scores.shape[:-1], 1)), step)
-        elif factor := scaled(step.result):
-            scale, mask = scale * factor[1], mask if mask.scalar == 0 else mask * factor[1]
-        elif step.name == n.ADD:
-            mask += emit.convert(next(x for x in step.operands if x is not scores), F32)
-        elif step.name == n.SELECT and scores.made_by(n.SOFTMAX):
-            empty_rows = emit.reduce(n.AND, mask.equals(-np.inf), [mask.rank - 1])
-        elif step.name == n.SELECT:
-            test, *sides = step.operands
-            mask = emit.select(test, *(mask if x is scores else x.scalar for x in sides))
-    if q.dtype != v.dtype or k.dtype != v.dtype or not math.isfinite(scale):
-        return None
-    if not (result := _layer(q * scale, emit.move_axis(k, -1, -2), v, mask, op.result)):
-        return None
-    note_nan("attention")
-    return emit.select(empty_rows, 0, result) if empty_rows else result
+    if path := _path(a, a.rank - 1, _MOST_STEPS, after_softmax=True):
+        return _raised(path, b)
+    if path := _path(b, b.rank - 2, _MOST_STEPS, after_softmax=True):  # the transposed product
+        result = _raised(path, emit.move_axis(a, -1, -2))
+        return emit.move_axis(result, -1, -2) if result else None
+    return None
 
 
-def _path(x: Value, steps: int, *, after_softmax: bool) -> list[Step] | None:
+def _path(x: Value, axis: int, steps: int, *, after_softmax: bool) -> list[Step] | None:
     """The steps from the first product up to `x`."""
     op = x.op
     if not op or not steps or not is_float(x.dtype):
         return None
     if op.name == n.MATMUL:
-        return None if after_softmax else []
-    for source in _sources(op, after_softmax):
-        if op.name in n.MOVES or source.shape == x.shape:
-            later = after_softmax and op.name != n.SOFTMAX
-            if (before := _path(source, steps - 1, after_softmax=later)) is not None:
-                return [*before, (op, source)]
+        return None if after_softmax or axis != x.rank - 1 else []
+    later = after_softmax and op.name != n.SOFTMAX
+    for source, before in _sources(op, axis, after_softmax):
+        if (found := _path(source, before, steps - 1, after_softmax=later)) is not None:
+            return [*found, Step(op, source, before, axis)]
     return None
 
 
-def _sources(op: Op, after_softmax: bool) -> Sequence[Value]:
-    first, last = op.operands[0] if op.operands else op.result, op.result.rank - 1
-    if op.name == n.CONVERT or (op.name == n.RESHAPE and first.shape[-1:] == op.result.shape[-1:]):
-        return [first]
+def _sources(op: Op, axis: int, after_softmax: bool) -> list[tuple[Value, int]]:
+    shape, sources = op.result.shape, list[Value | None]()
     if op.name == n.TRANSPOSE:
-        return [first] if op.attrs["permutation"][-1] == last else []
-    if after_softmax:
-        if op.name == n.SELECT and _zeroes_empty_rows(op):
-            return [op.operands[2]]
-        return [first] if op.name == n.SOFTMAX and op.attrs["axis"] == last else []
-    if factor := scaled(op.result):
-        return [factor[0]] if factor[1] > 0 else []
-    if op.name == n.SELECT:
+        return [(op.operands[0], op.attrs["permutation"][axis])]
+    if op.name == n.RESHAPE:
+        (x,), place = op.operands, (product(shape[:axis]), shape[axis])
+        return [(x, a) for a in range(x.rank) if (product(x.shape[:a]), x.shape[a]) == place][-1:]
+    if op.name == n.CONVERT or (after_softmax and op.name == n.SOFTMAX and op.attrs["axis"] == axis):
+        sources = [op.operands[0]]
+    elif after_softmax:
+        sources = [guarded_softmax(op)] if op.name == n.SELECT else []
+    elif factor := scaled(op.result):
+        sources = [factor[0]] if factor[1] > 0 else []
+    elif op.name == n.SELECT:
         sides = op.operands[1:]
-        return [x for x, y in (sides, sides[::-1]) if (y.scalar or 0) <= _ABSORBING]
-    return [a for a, b in either_way(op.result, n.ADD) if a is not b]
+        sources = [x for x, y in (sides, sides[::-1]) if (y.scalar or 0) <= ABSORBING]
+    else:
+        sources = [a for a, b in either_way(op.result, n.ADD) if a is not b]
+    return [(x, axis) for x in sources if x and x.shape == shape]
 
 
-def _zeroes_empty_rows(op: Op) -> bool:
-    """PyTorch's guard: `where(all(scores == -inf), 0, softmax(scores))`."""
-    test, zero, weights = op.operands
-    softmax, each = weights.made_by(n.SOFTMAX), plain_reduction(test.made_by(n.REDUCE), n.AND)
-    comparison = each.made_by(n.COMPARE) if each else None
-    return bool(
-        softmax and comparison and test.op and zero.scalar == 0
-        and test.op.attrs["axes"] == (test.rank - 1,)
-        and comparison.attrs["direction"] == "EQ"
-        and comparison.operands[0] is softmax.operands[0]
-        and comparison.operands[1].scalar == -np.inf
-    )  # fmt: skip
+def _raised(path: Sequence[Step], v: Value) -> Value | None:
+    first, last = path[0].scores, path[-1]
+    if not first.op or first.dtype.itemsize < v.dtype.itemsize or not _keeps_batches(path):
+        return None
+    (q, q_scale), (k, k_scale) = (_unscaled(x, v) for x in first.op.operands)
+    scale, mask, empty_rows = q_scale * k_scale, emit.full((1,) * first.rank, 0, F32), None
+    for step in path:
+        op, scores = step.op, step.scores
+        if op.name in n.MOVES:
+            q = _moved(q, step)
+            mask = unbroadcast(_moved(emit.broadcast(mask, scores.shape), step))
+            empty_rows = unbroadcast(_moved(empty_rows, step)) if empty_rows else None
+        elif factor := scaled(op.result):
+            scale, mask = scale * factor[1], mask if mask.scalar == 0 else mask * factor[1]
+        elif op.name == n.ADD:
+            mask += emit.convert(next(x for x in op.operands if x is not scores), F32)
+        elif op.name == n.SELECT and scores.made_by(n.SOFTMAX):
+            empty_rows = emit.reduce(n.AND, mask.equals(-np.inf), [step.axis])
+        elif op.name == n.SELECT:
+            test, *sides = op.operands
+            mask = emit.select(test, *(mask if x is scores else x.scalar for x in sides))
+    if q.dtype != v.dtype or k.dtype != v.dtype or not math.isfinite(scale):
+        return None
+    batch = last.op.result.shape[:-2]
+    k = emit.broadcast(emit.move_axis(k, -1, -2), (*first.shape[:-2], k.shape[-1], k.shape[-2]))
+    q, mask = (emit.move_axis(x, last.axis, -1) for x in (q, mask))
+    q = emit.broadcast(q * scale, batch + q.shape[-2:])
+    if not (result := _layer(q, emit.reshape(k, batch + k.shape[-2:]), v, mask)):
+        return None
+    note_nan("attention")
+    return emit.select(emit.move_axis(empty_rows, last.axis, -1), 0, result) if empty_rows else result
 
 
 def _unscaled(x: Value, like: Value) -> tuple[Value, float]:
@@ -116,96 +124,67 @@ def _unscaled(x: Value, like: Value) -> tuple[Value, float]:
     return x, factor
 
 
-def _moved(x: Value, move: Op) -> Value:
-    """The move, which leaves the last axis alone, made on a tensor with another last axis."""
-    if move.name == n.TRANSPOSE:
-        return emit.transpose(x, move.attrs["permutation"])
-    return emit.reshape(x, (*move.result.shape[:-1], x.shape[-1]))
+def _moved(x: Value, step: Step) -> Value:
+    """The step's move, made on a tensor that has another size along the axis of the keys."""
+    size = x.shape[step.axis_before]
+    x = emit.broadcast(x, emit.replaced(step.scores.shape, step.axis_before, size))
+    if step.op.name == n.TRANSPOSE:
+        return emit.transpose(x, step.op.attrs["permutation"])
+    return emit.reshape(x, emit.replaced(step.op.result.shape, step.axis, size))
 
 
-def _keeps_batches(scores: Value, moves: Sequence[Op]) -> bool:
+def _keeps_batches(path: Sequence[Step]) -> bool:
     """Whether the moves only shuffle rows within each batch. Variables take distinct sizes."""
+    first, last = path[0].scores, path[-1].op.result
+    moves = [step for step in path if step.op.name in n.MOVES]
+    if product(first.shape[:-2]) != product(last.shape[:-2]):
+        return False
     if not moves:
         return True
-    used = symbols(size for move in moves for size in move.result.shape + scores.shape)
+    used = symbols(size for step in moves for size in step.op.result.shape + first.shape)
     point = {name: 3 + 2 * index for index, name in enumerate(sorted(x.text for x in used))}
 
-    def rows(x: Value) -> tuple[int, ...]:
-        return static(substitute(size, point) for size in x.shape[:-1]) or ()
+    def rows(x: Value, axis: int) -> tuple[int, ...]:
+        return static(substitute(size, point) for size in emit.replaced(x.shape, axis, 1)) or (0,)
 
-    shape = rows(scores)
-    if not 0 < math.prod(shape) <= _MOST_ROWS or min(shape) < 1:
+    shape = rows(first, first.rank - 1)
+    if math.prod(shape) > _MOST_ROWS or min(shape) < 1:
         return False
-    start = moved = np.arange(math.prod(shape)).reshape(shape) // shape[-1]
-    for move in moves:
-        if move.name == n.TRANSPOSE:
-            moved = moved.transpose(move.attrs["permutation"][:-1])
-        elif math.prod(rows(move.result)) == moved.size:
-            moved = moved.reshape(rows(move.result))
+    start = moved = np.arange(math.prod(shape)).reshape(shape) // shape[-2]
+    for step in moves:
+        if step.op.name == n.TRANSPOSE:
+            moved = moved.transpose(step.op.attrs["permutation"])
+        elif math.prod(shape := rows(step.op.result, step.axis)) == moved.size:
+            moved = moved.reshape(shape)
         else:
             return False
-    return np.array_equal(start, moved)
+    return np.array_equal(start.ravel(), moved.ravel())
 
 
-def _layer(q: Value, k: Value, v: Value, mask: Value, result: Value) -> Value | None:
+def _layer(q: Value, k: Value, v: Value, mask: Value) -> Value | None:
     """The op itself, whose operands are [batch, heads, positions, width]."""
-    batch = result.shape[:-2]
-    shared = batch if len(batch) < 3 else (*batch[:2], 1)
-    if q.shape[:-2] != batch or k.shape[:-2] != v.shape[:-2] or k.shape[:-2] not in (batch, shared):
+    batch, positions = q.shape[:-2], (q.shape[-2], k.shape[-2])
+    if any(size not in (1, full) for size, full in zip(v.shape, batch)):
         return None
-    positions = (q.shape[-2], k.shape[-2])
+    k = unbroadcast(k)
+    groups = (*batch[:2], 1) if len(batch) == 3 and k.shape[2] == v.shape[2] == 1 else batch
+    k = emit.broadcast(k, (*groups, positions[1], q.shape[-1]))
+    v = emit.broadcast(v, groups + v.shape[-2:])
 
     def four_axes(x: Value) -> Value:
-        return emit.reshape(
-            x, (x.shape[0], emit.count_along(x, range(1, x.rank - 2)), *x.shape[-2:])
-        )
+        heads = emit.count_along(x, range(1, x.rank - 2))
+        return emit.reshape(x, (x.shape[0], heads, *x.shape[-2:]))
 
     operands = [*map(four_axes, (q, k, v))]
     if static(x.shape[axis] for x in operands for axis in (1, 3)) is None:
         return None
-    causal = positions[0] == positions[1] and mask.shape[-2:] == positions and _is_causal(mask)
+    causal = positions[0] == positions[1] and mask.shape[-2:] == positions and is_causal(mask)
     if mask.scalar != 0 and not causal:
-        if v.dtype == F16 and not (mask.made_by(n.CONVERT) or mask.array is not None):
-            mask = emit.maximum(mask, -65504 / 2)  # finite in f32 must stay finite
+        if v.dtype == F16:  # finite in f32 must stay finite
+            lowest = float(ml_dtypes.finfo(F16).min)
+            mask = emit.select((mask < lowest) & (mask > -np.inf), lowest, mask)
         heads = mask.shape[1:-2] if {*mask.shape[1:-2]} <= {1} else batch[1:]
-        mask = emit.broadcast(
-            emit.convert(mask, v.dtype), (mask.shape[0], *heads, *mask.shape[-2:])
-        )
-        operands.append(four_axes(mask))
-    shape = (*operands[0].shape[:-1], v.shape[-1])
-    return emit.reshape(emit.op(n.ATTENTION, operands, shape, causal=causal), result.shape)
-
-
-def _is_causal(mask: Value) -> bool:
-    if mask.type.size != mask.shape[-1] * mask.shape[-1]:
-        return False
-    if (numbers := _evaluated(mask)) is not None:
-        square = numbers.reshape(numbers.shape[-2:])
-        seen = np.tri(len(square), dtype=bool)
-        return bool((square[seen] == 0).all() and (square[~seen] <= _ABSORBING).all())
-    while step := mask.made_by(n.RESHAPE):
-        mask = step.operands[0]
-    choice = mask.made_by(n.SELECT)
-    test = choice.operands[0].made_by(n.COMPARE) if choice else None
-    if not choice or not test or test.attrs["direction"] not in ("LE", "GE"):
-        return False
-    column, row = test.operands[:: 1 if test.attrs["direction"] == "LE" else -1]
-    hides = choice.operands[1].scalar == 0 and (choice.operands[2].scalar or 0) <= _ABSORBING
-    return hides and counts_along(column, mask.rank - 1) and counts_along(row, mask.rank - 2)
-
-
-def _evaluated(x: Value, steps: int = 4) -> Array | None:
-    """A mask that was too large to fold."""
-    if (
-        x.array is not None
-        or not steps
-        or not x.op
-        or not 0 < math.prod(static(x.shape) or [0]) <= _MOST_ROWS
-    ):
-        return x.array
-    arrays = [found for y in x.op.operands if (found := _evaluated(y, steps - 1)) is not None]
-    if len(arrays) < len(x.op.operands):
-        return None
-    if x.op.name == n.RESHAPE:
-        return arrays[0].reshape(static(x.shape) or ())
-    return folding.evaluate(x.op, arrays) if x.op.name in n.ELEMENTWISE else None
+        shape = (mask.shape[0], *heads, *mask.shape[-2:])
+        operands.append(four_axes(emit.broadcast(emit.convert(mask, v.dtype), shape)))
+    result = emit.op(n.ATTENTION, operands, (*operands[0].shape[:-1], v.shape[-1]), causal=causal)
+    return emit.reshape(result, (*q.shape[:-1], v.shape[-1]))

@@ -7,6 +7,7 @@ from plan.graph.ssa import Op, Value
 from plan.raising.matching import either_way, with_scalar
 from plan.simplify import emit
 from plan.simplify.builder import Rules
+from plan.simplify.layout import regrouped, unbroadcast
 
 rules = Rules()
 
@@ -16,7 +17,9 @@ def _mean_of(value: Value) -> tuple[Value, tuple[int, ...]] | None:
 
 
 def _squared(value: Value) -> Value | None:
-    return next((a for a, b in either_way(value, n.MULTIPLY) if a is b), None)
+    square = moved.operands[0] if (moved := value.made_by(n.RESHAPE)) else value
+    root = next((a for a, b in either_way(square, n.MULTIPLY) if a is b), None)
+    return emit.reshape(root, value.shape) if root else None
 
 
 def _mean_square(value: Value) -> tuple[Value | None, tuple[int, ...]]:
@@ -73,6 +76,52 @@ def norm(op: Op, *operands: Value) -> Value | None:
             continue
         return result * scale if scale else result
     return None
+
+
+@rules.on(n.ADD)
+def group_norm(op: Op, *operands: Value) -> Value | None:
+    """PyTorch's: `x * a + b`, where `a = rsqrt(variance + epsilon) * scale`, `b = -mean * a + bias`."""
+    for product, offset in either_way(op.result, n.ADD):
+        for x, factor in either_way(product, n.MULTIPLY):
+            if x.shape == op.result.shape != factor.shape and (root := _root_within(factor)):
+                return _spread_norm(x, factor, offset, root)
+    return None
+
+
+def _root_within(factor: Value) -> Value | None:
+    for _ in range(5):
+        if not (step := factor.made_by(n.RESHAPE, n.BROADCAST, n.MULTIPLY)):
+            break
+        factor = step.operands[0]
+    return factor if factor.made_by(n.RSQRT) else None
+
+
+def _spread_norm(x: Value, factor: Value, offset: Value, root: Value) -> Value | None:
+    spread = with_scalar(root.op.operands[0], n.ADD) if root.op else None
+    centered = _mean_square(spread[0])[0] if spread else None
+    shift = centered.made_by(n.SUBTRACT) if centered else None
+    if not (spread and centered and shift) or x.type.size != centered.type.size:
+        return None
+    groups, mean = shift.operands
+    shapes = [regrouped(y.shape, x.shape, groups.shape) for y in (factor, offset)]
+    if emit.reshape(x, groups.shape) is not groups or shapes[0] is None or shapes[1] is None:
+        return None
+    a, b = (unbroadcast(emit.reshape(y, shape)) for y, shape in zip((factor, offset), shapes) if shape)
+    (rest, scale), (moved, bias) = _with_constant(a, n.MULTIPLY, 1), _with_constant(b, n.ADD, 0)
+    if rest is not root or moved is not -mean * a:
+        return None
+    normal = centered * root
+    if not normal.made_by(n.LAYER_NORM):
+        return None
+    scale, bias = (emit.reshape(emit.broadcast(y, (1, *shapes[0][1:])), (1, *factor.shape[1:])) for y in (scale, bias))
+    return emit.reshape(normal, x.shape) * scale + bias
+
+
+def _with_constant(value: Value, name: str, identity: int) -> tuple[Value, Value]:
+    op = value.made_by(name)
+    if op and op.operands[1].array is not None and op.operands[1].shape[0] == 1:
+        return op.operands[0], op.operands[1]
+    return value, emit.full((1,) * value.rank, identity, value.dtype)
 
 
 @rules.on(n.MULTIPLY, n.ADD)

@@ -78,10 +78,8 @@ def decided_extreme(op: Op, a: Value, b: Value) -> Value | None:
 def _counts_up_to(index: Value, limit: Value) -> bool:
     """Whether `index` is an iota that `limit`, a size, is never below."""
     while source := index.made_by(n.RESHAPE, n.CONVERT):
-        if not range_of(source.operands[0]).within(full_range(index.dtype)):
-            return False
         index = source.operands[0]
-        if not is_whole(index.dtype):
+        if not is_whole(index.dtype) or not range_of(index).within(full_range(source.result.dtype)):
             return False
     size = limit.made_by(n.SIZES)
     if not size or not index.made_by(n.IOTA):

@@ -64,7 +64,7 @@ def reshape_afterwards(op: Op, *operands: Value) -> Value | None:
     for x in operands:
         source = x.op.operands[0] if x.op and x.made_by(n.RESHAPE) else x
         wanted = regrouped(x.shape, shape, before)
-        if wanted is None or not (source.shape == wanted or x.made_by(n.CONSTANT, n.SIZES)):
+        if wanted is None or not (source.shape == wanted or x.array is not None or x.type.size == 1):
             return None
         moved.append(emit.reshape(x, wanted))
         if moved[-1].made_by(n.RESHAPE):
@@ -81,6 +81,8 @@ def merge_reshapes(op: Op, x: Value) -> Value | None:
         return emit.reshape(first.operands[0], shape)
     if listed := x.made_by(n.SIZES):
         return emit.sizes(listed.attrs["values"], x.dtype, shape) if static(shape) else None
+    if (cast := x.made_by(n.CONVERT)) and cast.operands[0].made_by(n.SIZES):
+        return emit.convert(emit.reshape(cast.operands[0], shape), x.dtype) if static(shape) else None
     source = unbroadcast(x)
     if source is not x and (small := regrouped(source.shape, x.shape, shape)) is not None:
         return emit.broadcast(emit.reshape(source, small), shape)

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from functools import reduce
 
 from plan.analysis.expressions import Dim, Shape, choose, equal, maximum
+from plan.analysis.intervals import Interval
+from plan.analysis.ranges import FALSE, TRUE
 from plan.graph import names as n
 from plan.graph.ssa import Op, Region, Value
-from plan.graph.types import BOOL, TensorType
+from plan.graph.types import BOOL, TensorType, is_integer
 from plan.simplify import emit
 from plan.simplify.builder import active
 from plan.simplify.lowering.lowering import Lowering, lowers
@@ -29,9 +31,17 @@ def while_(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
     def test(*state: Value) -> Value:
         return at.inline(condition, with_invariants(state))[0]
 
-    if not carried:
+    def is_known(answer: Interval, state: Sequence[Value]) -> bool:
+        return emit.range_of(test(*state)) == answer
+
+    start = [operands[index] for index in carried]
+    if not carried or is_known(FALSE, start):
         return operands
-    return with_invariants(emit.loop(test, step, [operands[index] for index in carried]))
+    counted = [x + 1 if is_integer(x.dtype) and x.scalar is not None else x for x in start]
+    if is_known(TRUE, start) and is_known(FALSE, counted):  # probably a scan over one element
+        if is_known(FALSE, once := step(*start)):
+            return with_invariants(once)
+    return with_invariants(emit.loop(test, step, start))
 
 
 @lowers("if")
