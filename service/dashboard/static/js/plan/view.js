@@ -57,7 +57,7 @@ function summary(segments, choose) {
   const unlisted = culprits.length - MOST_CULPRITS;
   return h(
     "p.chips.summary",
-    h("span", `${format.number(converted)} of ${format.count(total, "op")} run in TensorRT.`),
+    h("span", `TensorRT runs ${format.number(converted)} of ${format.count(total, "op")}.`),
     culprits.length > 0 && h("span", segments.length > 1 ? "It splits at" : "Left to XLA:"),
     culprits.slice(0, MOST_CULPRITS),
     unlisted > 0 && h("span", `and ${unlisted} more`),
