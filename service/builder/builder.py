@@ -108,7 +108,7 @@ class Builder:
             parent = subprocess.Popen(
                 [sys.executable, "-uPm", "service.builder.parent", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=environment | {"JAX_PLATFORMS": "cpu"},
+                env=environment | {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 start_new_session=True,

@@ -94,7 +94,7 @@ def _gpus(found: Manifest) -> str:
         return "compute capability 8.0, 8.6, 8.9, 12.0 and later. NVIDIA does not list H100 (9.0)."
     return {
         "ampere_plus": "compute capability 8.0 and later.",
-        "same_compute_capability": f"compute capability {capabilities}.",
+        "same_compute_capability": f"those with the compute capability of {target.gpu}.",
     }.get(found.options.get("hardware_compatibility", "none"), f"{target.gpu} only.")
 
 

@@ -72,19 +72,25 @@ class Nodes:
     def able_to_build(self, options: Options) -> list[tuple[str, Target]]:
         """The compiler version and target of each node that could take the build."""
         lane = Lane(options.backend, options.gpu)
+        capabilities = set(options.compute_capabilities)
         able = [
             (node.offer.compiler_version, target)
             for node in self.present()
             for target in node.offer.targets
-            if lane.suits(target)
+            if lane.suits(target) and capabilities <= set(target.compute_capabilities)
         ]
         if able:
             return able
         if not (targets := self.targets()):
             raise UnavailableError("No worker is running, so no target is on offer.")
-        wanted = lane.backend + (f" on {lane.gpu}" if lane.gpu else "")
+        wanted = _spell(lane.backend, lane.gpu, options.compute_capabilities)
         offered = "; ".join(
-            f"{target.backend} {target.version}" + (f" on {target.gpu}" if target.gpu else "")
+            _spell(f"{target.backend} {target.version}", target.gpu, target.compute_capabilities)
             for target in targets
         )
         raise TargetUnavailableError(f"No worker offers {wanted}. On offer: {offered}.")
+
+
+def _spell(backend: str, gpu: str | None, capabilities: list[int]) -> str:
+    numbers = f" for compute capability {', '.join(map(str, capabilities))}" if capabilities else ""
+    return backend + (f" on {gpu}" if gpu else "") + numbers

@@ -60,6 +60,13 @@ func.func @main(%x: tensor<8xf32>) -> tensor<5xcomplex<f32>> {
 }
 """
 
+GIGABYTE = """\
+func.func @main(%x: tensor<4xf32>) -> tensor<67108864x4xf32> {
+  %y = stablehlo.broadcast_in_dim %x, dims = [1] : (tensor<4xf32>) -> tensor<67108864x4xf32>
+  return %y : tensor<67108864x4xf32>
+}
+"""
+
 X = np.array([-2, -0.5, 0.25, 3], np.float32)
 
 

@@ -130,6 +130,7 @@ def test_dry_runs_answer_without_listing_a_build(service):
         ({"params": {"max_shapes": "8x4"}}, "invalid_options", "in0:1x3x224x224"),
         ({"params": {"label": "team"}}, "invalid_request", "team=vision"),
         ({"params": {"backend": "tensorrt", "gpu": "Z9"}}, "target_unavailable", "tensorrt-rtx"),
+        ({"params": {"compute_capability": 61}}, "target_unavailable", "86, 89"),
         ({"files": {"model": b"x"}}, "invalid_request", "Its fields: module"),
         ({"files": {"weights": b"x"}}, "invalid_request", "'module'"),
         ({"files": [("module", b"x"), ("module", b"y")]}, "invalid_request", "more than one"),

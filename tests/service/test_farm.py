@@ -1,6 +1,9 @@
 """What only several processes can show."""
 
+import os
+
 import httpx
+import psycopg
 import pytest
 
 from tests.service.conftest import FARM
@@ -64,6 +67,25 @@ def test_builds_survive_a_broker_restart_and_none_runs_twice(farm):
         assert farm.get(first, wait=6)["status"] == "running"  # For longer than a lease.
     ends = [farm.finish(build) for build in (first, second, before, during)]
     assert [(end["status"], end["attempts"]) for end in ends] == [("succeeded", 1)] * 4
+
+
+def test_a_database_outage_is_told_and_outlived(farm):
+    name = farm.settings["database_url"].rpartition("/")[2]
+    with (
+        farm.held(lengthy()) as (build, _),
+        psycopg.connect(os.environ["FARM_DATABASE_URL"], autocommit=True) as admin,
+    ):
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        try:
+            drop = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+            admin.execute(drop, [name])
+            until(lambda: farm.http.get("/readyz").json()["checks"]["database"] != "ok")
+            refused = farm.post(tiny())
+            assert (refused.status_code, refused.json()["code"]) == (503, "unavailable")
+        finally:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    assert farm.finish(build)["status"] == "succeeded"
+    until(lambda: len(farm.http.get("/v1/status").json()["nodes"]) == 2)
 
 
 def test_a_frozen_workers_build_goes_to_another_and_ends_once(farm):

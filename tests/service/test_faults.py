@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.service.harness import is_gone, until
-from tests.service.modules import endless, lengthy, tiny, weighted
+from tests.service.modules import GIGABYTE, endless, lengthy, tiny, weighted
 
 
 def test_a_crash_fails_that_build_alone_with_its_signal_and_log(service):
@@ -157,7 +157,7 @@ def test_builds_are_stopped_at_their_time_limit(deploy):
 @pytest.mark.slow
 def test_builds_are_stopped_at_their_memory_limit(deploy):
     service = deploy(max_build_memory_bytes="400MiB")
-    error = service.build(weighted(np.arange(2**25, dtype=np.float32).reshape(4096, -1)))["error"]
+    error = service.build(GIGABYTE, options={"check": True})["error"]
     assert error["code"] == "build_limit_exceeded"
     assert "HLO2TRT_MAX_BUILD_MEMORY_BYTES" in error["detail"]
     assert service.build(tiny())["status"] == "succeeded"
@@ -165,7 +165,7 @@ def test_builds_are_stopped_at_their_memory_limit(deploy):
 
 @pytest.mark.slow
 def test_eviction_breaks_neither_a_download_nor_a_running_build(deploy, setup):
-    service = deploy(max_storage_bytes=1, eviction_grace_seconds=2, **setup())
+    service = deploy(max_storage_bytes=1, eviction_grace_seconds=3, **setup())
     with service.held(lengthy()) as (running, _):
         old = service.build(weighted(np.random.default_rng().standard_normal((2048, 2048))))
         with service.http.stream("GET", f"/v1/builds/{old['id']}/engine") as download:

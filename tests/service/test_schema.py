@@ -9,11 +9,11 @@ from tests.service.modules import tiny
 
 
 @pytest.mark.slow
-def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(service, tmp_path):
-    service.build(tiny())
+def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(embedded, tmp_path):
+    embedded.build(tiny())
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     command = [
-        *(Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json"),
+        *(Path(sys.executable).with_name("schemathesis"), "run", f"{embedded.url}/openapi.json"),
         *("--checks", checks, "--phases", "examples,fuzzing", "--max-examples", "15"),
         *("--seed", "1", "--request-timeout", "60", "--no-color"),
     ]
