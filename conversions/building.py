@@ -13,7 +13,7 @@ from plan.segmentation.segments import engine_can_take
 
 
 class Rejection(Exception):
-    """The builder gave no engine, or logged an error: it has been seen to go on and build wrongly."""
+    """The builder gave no engine, or logged an error, after which it may build a wrong one."""
 
 
 def build(

@@ -32,8 +32,11 @@ _TOLERANCES = {BF16: 4e-2, F16: 1e-2}
 _MOST_WATCHED = 2000
 
 
-def simulated(planned: Planned, manifest: Manifest, seconds: float) -> Model:
-    deadline = time.monotonic() + seconds
+def simulated(source: Source, planned: Planned) -> Model:
+    """Its clock starts now."""
+    target = backends.backend(source.options.backend).target(source.options)
+    manifest = reporting.manifest(source, planned, target)
+    deadline = time.monotonic() + source.limits.sample_seconds
 
     def engine(conversion: Conversion) -> Executor:
         def run(inputs: dict[str, Any], profile: int) -> Arrays:
@@ -54,21 +57,29 @@ def simulated(planned: Planned, manifest: Manifest, seconds: float) -> Model:
     return Model(manifest, executors)
 
 
+def in_xla(source: Source, program: Program) -> Model:
+    """The graph as it was before narrowing, raising and emulation."""
+    program = with_copies(replace(program, graph=program.reference))
+    segments = segment(program, dict.fromkeys(program.graph.body.ops, ""))
+    parts: list[Conversion | bytes] = [writer.artifact(x, program.graph.facts) for x in segments]
+    return simulated(source, Planned(program, segments, parts, {}, Boundaries(program, segments)))
+
+
 class Checker:
-    def __init__(self, source: Source, planned: Planned, manifest: Manifest) -> None:
-        self._source, self._planned, self._manifest = source, planned, manifest
+    def __init__(self, source: Source, planned: Planned) -> None:
+        self._source, self._planned = source, planned
 
     def check(self, index: int, sample: Arrays) -> tuple[Check, Arrays]:
         """The verdict, and the plan's outputs."""
-        manifest, names = self._manifest, self._planned.program.output_names
-        if unknown := sample.keys() - {spec.name for spec in manifest.inputs} - {*names}:
+        program = self._planned.program
+        names = program.output_names
+        if unknown := sample.keys() - {*program.input_names, *names}:
             raise InvalidInputError(
                 f"Sample {index} holds {min(unknown)[:200]}, which is no input or output."
             )
         inputs = {name: array for name, array in sample.items() if name not in names}
         try:
-            model = simulated(self._planned, manifest, self._source.limits.sample_seconds)
-            outputs = dict(zip(names, model(**inputs)))
+            outputs = dict(zip(names, simulated(self._source, self._planned)(**inputs)))
         except InvalidInputError as error:
             raise InvalidInputError(f"Sample {index}: {error}", *error.causes) from None
         check = Check(sample=index, status="ran", checked="network")
@@ -76,7 +87,7 @@ class Checker:
             check.reference = "sample"
         elif self._source.options.check:
             check.reference = "xla"
-            expected = dict(zip(names, self._in_xla(self._planned.program)(**inputs)))
+            expected = dict(zip(names, in_xla(self._source, program)(**inputs)))
         if check.reference:
             verdicts = [
                 self._compared(name, outputs[name], want) for name, want in expected.items()
@@ -119,19 +130,6 @@ class Checker:
             f"{name}{place} is {got[at]}; expected {want[at]}. {count} of {same.size} differ.",
         )
 
-    def _in_xla(self, program: Program) -> Model:
-        """The graph as it was before narrowing, raising and emulation."""
-        program = with_copies(replace(program, graph=program.reference))
-        segments = segment(program, dict.fromkeys(program.graph.body.ops, ""))
-        parts: list[Conversion | bytes] = [
-            writer.artifact(each, program.graph.facts) for each in segments
-        ]
-        return self._model(Planned(program, segments, parts, {}, Boundaries(program, segments)))
-
-    def _model(self, planned: Planned) -> Model:
-        manifest = reporting.manifest(self._source, planned, self._manifest.target)
-        return simulated(planned, manifest, self._source.limits.sample_seconds)
-
     def _first_departure(self, inputs: Arrays) -> Cause | None:
         """Plans again with the values in between as outputs, and runs that beside XLA."""
         source = self._source
@@ -144,7 +142,7 @@ class Checker:
         pairs = pairs[:: len(pairs) // _MOST_WATCHED + 1]
         if not pairs:
             return None
-        olds, news = zip(*pairs)
+        olds, news = [old for old, _ in pairs], [new for _, new in pairs]
         watching = replace(
             program,
             graph=replace(program.graph, body=_returning(program.graph.body, news)),
@@ -153,10 +151,10 @@ class Checker:
         )
         try:
             backend = backends.backend(source.options.backend)
-            ours = self._model(planning.plan(with_copies(watching), backend, source.options))(
+            ours = simulated(source, planning.plan(with_copies(watching), backend, source.options))(
                 **inputs
             )
-            theirs = self._in_xla(watching)(**inputs)
+            theirs = in_xla(self._source, watching)(**inputs)
         except Error:
             return None  # the check's own failure is the one to report
         for old, got, want in zip(olds, ours, theirs):

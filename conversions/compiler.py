@@ -3,6 +3,7 @@
 Call it on a thread with a stack of 256 MiB or more: TensorRT recurses once for each layer.
 """
 
+import gc
 import hashlib
 import logging
 import tempfile
@@ -66,6 +67,7 @@ def warm_up() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         (module := Path(scratch, "module.mlir")).write_text(_WARM_UP)
         compile(read(module, Options(), scratch=Path(scratch)), Path(scratch))
+    gc.freeze()  # so that a child's collections do not walk, and copy, all that is loaded
 
 
 def compiler_version() -> str:
@@ -136,8 +138,8 @@ def _program(source: Source) -> Program:
 
 def _log(report: Plan) -> None:
     for index, segment in enumerate(report.segments):
-        layers = f", {sum(segment.layers.values())} layers" if segment.layers else ""
-        log.info("Segment %d: %s, %d ops%s.", index, segment.backend, len(segment.ops), layers)
+        layers = f", layers: {sum(segment.layers.values())}" if segment.layers else ""
+        log.info("Segment %d: %s. Ops: %d%s.", index, segment.backend, len(segment.ops), layers)
 
 
 def _build(
@@ -173,8 +175,10 @@ def _write(data: memoryview, spec: Segment, folder: Path) -> None:
 def _check(
     source: Source, planned: Planned, manifest: Manifest, samples: Sequence[Path], folder: Path
 ) -> list[Check]:
-    checker, checks = checking.Checker(source, planned, manifest), []
-    given = [partial(read_npz, path, source.limits.decompressed_bytes) for path in samples]
+    checker, checks = checking.Checker(source, planned), []
+    given: list[Callable[[], checking.Arrays]] = [
+        partial(read_npz, path, source.limits.decompressed_bytes) for path in samples
+    ]
     for index, load in enumerate(given or checking.random_samples(manifest)):
         check, outputs = checker.check(index, load())
         write_npz(folder / f"sample-{index}.npz", outputs)

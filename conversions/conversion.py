@@ -41,6 +41,9 @@ class Conversion:
     def __init__(self, backend: Backend, segment: Segment, facts: Facts) -> None:
         self.segment, self.facts = segment, facts
         self.net = Network(backend, self._read_size)
+        products = (x for op in segment.ops for x in op.walk() if x.name == n.MATMUL)
+        arrays = (x.array for op in products for x in op.operands)
+        self.net.matrices = {array.ctypes.data for array in arrays if array is not None}
         self.tensors: dict[Value, Tensor] = {}
         self.costs: dict[Op, Cost] = {}
         self.departures: dict[tuple[Origin, str], None] = {}

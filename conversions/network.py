@@ -31,19 +31,17 @@ class Network:
         self.definition = backend.new_network()
         self.weights: dict[str, Array] = {}
         """Those that TensorRT does not give back, for the simulator."""
+        self.matrices: set[int] = set()
+        """The addresses of the constants that products read."""
         self.label = ""
         """What new layers are named after."""
         self.running: Tensor | None = None
-        """A boolean that is true in the innermost loop or branch, and is computed from within it."""
+        """A boolean that is true in the innermost loop or branch, and belongs to it."""
         self.sizes = Sizes(self, read_size)
         self._buffers: list[Array] = []  # TensorRT neither copies weights nor keeps them alive
         self._branches = [_Branch()]
         self._numbers = itertools.count()
         self._names: set[str] = set()
-
-    @property
-    def in_branch(self) -> bool:
-        return len(self._branches) > 1
 
     def type(self, dtype: DType) -> Any:
         return getattr(self.trt.DataType, TRT_NAMES[dtype])
@@ -136,7 +134,7 @@ class Network:
         return name
 
     def buffer(self, array: Array, name: str) -> Any:
-        array = np.require(array, requirements="CA")
+        array = np.require(array, requirements=["C", "A"])
         if array.dtype in (BF16, F8, I4):
             self.weights[name] = array
         data = array

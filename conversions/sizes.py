@@ -41,7 +41,8 @@ class Sizes:
             return self._read(*source) if source else self._polynomial(first)
         parts: list[Shape] = []
         for is_number, run in itertools.groupby(sizes, lambda size: isinstance(size, int)):
-            parts += [tuple(run)] if is_number else [(size,) for size in run]
+            items = tuple(run)
+            parts += [items] if is_number else [(size,) for size in items]
         return net.add("concatenation", [*map(self.vector, parts)], axis=0)
 
     def _shape_of(self, x: Tensor) -> ITensor:

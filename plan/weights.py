@@ -33,7 +33,7 @@ def bind_weights(module: Module, path: Path, limits: Limits) -> None:
     for position, steps in paths.items():
         for spelling in {f"arg{position}", *(".".join(steps[at:]) for at in range(len(steps)))}:
             spellings.setdefault(spelling, []).append(position)
-    roots = set()
+    roots = set[str]()
     for key, array in _arrays(path, limits).items():
         steps = _steps(key.replace("/", "."))
         found = spellings.get(".".join(steps), [])

@@ -57,7 +57,9 @@ def with_a_run_of_ones(op: Op, x: Value, constant: Value) -> Value | None:
     if mask == -top:
         both = emit.select(x < 0, mask, emit.full((), 0, x.dtype))
     elif end == top:
-        both = emit.floor_divide(emit.assume(emit.select(x < 0, x - -top, x), 0, top - 1), low) * low
+        both = (
+            emit.floor_divide(emit.assume(emit.select(x < 0, x - -top, x), 0, top - 1), low) * low
+        )
     else:
         both = emit.floor_divide(emit.modulo(x, end) if end else x, low) * low
     return both if op.name == n.AND else x + mask - (both if op.name == n.OR else both * 2)

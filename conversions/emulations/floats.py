@@ -33,7 +33,7 @@ class _Format:
     def __init__(self, dtype: DType) -> None:
         info = ml_dtypes.finfo(dtype)
         self.dtype, self.tiny = dtype, float(info.smallest_normal)
-        self.unit = 2 ** int(info.nmant)
+        self.unit: int = 2 ** int(info.nmant)
         """What adding 1 to the exponent adds to the bits."""
         self.powers = [2.0**exponent for exponent in range(info.minexp, info.maxexp)]
         self.infinity = (len(self.powers) + 1) * self.unit

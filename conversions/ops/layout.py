@@ -4,12 +4,11 @@ import numpy as np
 
 from conversions.network import Network
 from conversions.ops.registry import converts
-from conversions.tensors import ITensor, Refusal, Tensor, carrier
-from plan.analysis.expressions import Dim, Shape, minimum, static
+from conversions.tensors import ITensor, Refusal, Tensor
+from plan.analysis.expressions import Dim, minimum, static
 from plan.graph import names as n
 from plan.graph.ssa import Op
-from plan.graph.types import I32, I64, DType
-from plan.simplify import emit
+from plan.graph.types import DType
 
 
 @converts(n.CONSTANT)
@@ -63,7 +62,7 @@ def broadcast(net: Network, op: Op, x: Tensor) -> Tensor:
 
 @converts(n.SLICE)
 def slice_(net: Network, op: Op, x: Tensor) -> ITensor:
-    return _strided(net, x, op.attrs["starts"], op.result.shape, op.attrs["strides"])
+    return net.slice(x, op.attrs["starts"], op.result.shape, op.attrs["strides"])
 
 
 @converts(n.REVERSE)
@@ -71,28 +70,12 @@ def reverse(net: Network, op: Op, x: Tensor) -> ITensor:
     axes = op.attrs["axes"]
     starts = tuple(size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape))
     strides = tuple(-1 if axis in axes else 1 for axis in range(x.rank))
-    return _strided(net, x, starts, x.shape, strides)
-
-
-def _strided(net: Network, x: Tensor, starts: Shape, shape: Shape, strides: Shape) -> ITensor:
-    made = net.get(x)
-    for axis, start in enumerate(starts):
-        if net.in_branch and not isinstance(start, int):  # such a slice crashes the builder
-            steps = net.binary(
-                "PROD", _counting(net, shape[axis], I64), net.sizes.vector((strides[axis],))
-            )
-            made = net.add(
-                "gather", made, net.binary("SUM", steps, net.sizes.vector((start,))), axis
-            )
-            starts, strides = emit.replaced(starts, axis, 0), emit.replaced(strides, axis, 1)
-    return net.slice(made, starts, shape, strides)
+    return net.slice(x, starts, x.shape, strides)
 
 
 @converts(n.PAD)
 def pad(net: Network, op: Op, x: Tensor, filler: Tensor) -> ITensor:
     starts, ones = tuple(-low for low in op.attrs["low"]), (1,) * x.rank
-    if net.in_branch and not static(starts):
-        raise Refusal("padding by a run-time amount inside a branch crashes the builder")
     mode = net.trt.SampleMode.FILL
     return net.slice(x, starts, op.result.shape, ones, mode=mode, inputs={4: filler})
 
@@ -104,8 +87,12 @@ def concatenate(net: Network, op: Op, *parts: Tensor) -> ITensor:
 
 @converts(n.GATHER)
 def gather(net: Network, op: Op, x: Tensor, indices: Tensor) -> ITensor:
-    assert carrier(indices.dtype) in (I32, I64)
-    return net.add("gather", x, indices, op.attrs["axis"])
+    table, axis = x.array, op.attrs["axis"]
+    if table is not None and table.ctypes.data in net.matrices and axis == 0 and len(table) % 2:
+        # The builder pads a product's matrix to an even size, and stores equal weights once.
+        even = np.concatenate([table, np.zeros_like(table[:1])])
+        x = Tensor(even.shape, x.dtype, array=even, name=x.name)
+    return net.add("gather", x, indices, axis)
 
 
 @converts(n.SCATTER)

@@ -28,7 +28,7 @@ class Input:
 
 
 def dim_names(inputs: Sequence[Input], options: Options) -> list[list[str | None]]:
-    """The names given to each input's dynamic axes. `batch` falls to leading axes if none has it."""
+    """The names of each input's dynamic axes. `batch` falls to leading axes if none has it."""
     names: list[list[str | None]] = []
     for each in inputs:
         given = options.dim_names.get(each.name, [None] * len(each.type.shape))
@@ -55,7 +55,7 @@ class InputBounds:
     def __init__(self, inputs: Sequence[Input], options: Options) -> None:
         self.inputs = inputs
         self.sizes: dict[str, Size] = {}
-        self.profiles: list[dict[str, Range]] = [{} for _ in options.profiles or [None]]
+        self.profiles: list[dict[str, Range]] = [{} for _ in options.profiles or [{}]]
         self.value_names: dict[str, list[str]] = {}
         self._axes: list[list[str | int]] = []
         _check_names(inputs, options)
@@ -160,7 +160,7 @@ class InputBounds:
         ]
 
     def absorb(self, solved: Mapping[str, Dim]) -> dict[str, Dim]:
-        """Narrows variables by the bounds of those that equal them. Gives `solved` in the new ones."""
+        """Narrows variables by the bounds of their equals. Gives `solved` in the new ones."""
         for name, formula in solved.items():
             for index, profile in enumerate(self.profiles):
                 if (span := profile.get(name)) is None:
@@ -244,7 +244,12 @@ def _ranges(each: Input, given: Bounds, count: int, unit: str) -> Iterator[Range
 
 def _check_names(inputs: Sequence[Input], options: Options) -> None:
     known = [each.name for each in inputs]
-    for given in (*options.profiles, options.dim_names, options.value_bounds):
+    mappings: list[Mapping[str, object]] = [
+        *options.profiles,
+        options.dim_names,
+        options.value_bounds,
+    ]
+    for given in mappings:
         if unknown := [name for name in given if name not in known]:
             raise InvalidBoundsError(
                 f"There is no input called {unknown[0][:200]}; the inputs are: {', '.join(known)}."

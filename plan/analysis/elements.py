@@ -23,7 +23,6 @@ from plan.analysis.expressions import (
     maximum,
     minimum,
     of_terms,
-    product,
     static,
 )
 from plan.analysis.extremes import extremes
@@ -46,9 +45,10 @@ class Ratio:
 
 
 def is_small(value: Value) -> bool:
-    size = product(value.shape)
-    tracked = is_whole(value.dtype) or value.dtype in _EXACT_UP_TO
-    return tracked and isinstance(size, int) and 0 < size <= MOST_ELEMENTS
+    size = 1
+    for length in value.shape:
+        size *= length if isinstance(length, int) else 0
+    return 0 < size <= MOST_ELEMENTS and (is_whole(value.dtype) or value.dtype in _EXACT_UP_TO)
 
 
 def as_elements(items: Sequence[Any], shape: Sequence[Dim]) -> Array:

@@ -10,7 +10,7 @@ from plan.graph.types import BOOL, DType, full_range, is_whole
 
 
 def combiner(region: Region) -> str | None:
-    """The commutative, associative op that the region applies to its two arguments, if that is all."""
+    """The commutative, associative op on its two arguments that the region consists of."""
     op = region.results[0].op
     if len(region.results) == 1 and op and op.name in n.COMMUTATIVE:
         return op.name if set(op.operands) == set(region.arguments) else None

@@ -91,7 +91,7 @@ def holds_exactly(wide: DType, narrow: DType) -> bool:
 
 @dataclass(frozen=True)
 class Quantization:
-    """The parameters of a `quant.uniform` type; one scale and zero point unless there is an axis."""
+    """The parameters of a `quant.uniform` type; one of each unless there is an axis."""
 
     expressed: DType
     scales: tuple[float, ...]

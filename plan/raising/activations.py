@@ -60,7 +60,9 @@ def _function(op: Op) -> Callable[..., Any]:
         return folding.COMPARISONS[op.attrs["direction"]]
     if op.name == n.CLIP:
         return lambda x: np.clip(x, op.attrs["low"], op.attrs["high"])
-    return {n.SELECT: np.where, n.CONVERT: np.asarray, **folding.OF_FLOATS}[op.name]
+    if op.name == n.SELECT:
+        return np.where
+    return np.asarray if op.name == n.CONVERT else folding.OF_FLOATS[op.name]
 
 
 def _gives(x: Value, ops: Sequence[Op], wanted: Array, allowance: Any) -> bool:

@@ -8,14 +8,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from plan.analysis.expressions import product, static, substitute, symbols
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BF16, F16, F32, is_float
-from plan.raising.masks import ABSORBING, guarded_softmax, is_causal
+from plan.raising.masks import ABSORBING, for_f16, guarded_softmax, is_causal
 from plan.raising.matching import either_way, note_nan, scaled
 from plan.simplify import emit
 from plan.simplify.builder import Rules, active
@@ -69,7 +68,9 @@ def _sources(op: Op, axis: int, after_softmax: bool) -> list[tuple[Value, int]]:
     if op.name == n.RESHAPE:
         (x,), place = op.operands, (product(shape[:axis]), shape[axis])
         return [(x, a) for a in range(x.rank) if (product(x.shape[:a]), x.shape[a]) == place][-1:]
-    if op.name == n.CONVERT or (after_softmax and op.name == n.SOFTMAX and op.attrs["axis"] == axis):
+    if op.name == n.CONVERT or (
+        after_softmax and op.name == n.SOFTMAX and op.attrs["axis"] == axis
+    ):
         sources = [op.operands[0]]
     elif after_softmax:
         sources = [guarded_softmax(op)] if op.name == n.SELECT else []
@@ -113,7 +114,9 @@ def _raised(path: Sequence[Step], v: Value) -> Value | None:
     if not (result := _layer(q, emit.reshape(k, batch + k.shape[-2:]), v, mask)):
         return None
     note_nan("attention")
-    return emit.select(emit.move_axis(empty_rows, last.axis, -1), 0, result) if empty_rows else result
+    return (
+        emit.select(emit.move_axis(empty_rows, last.axis, -1), 0, result) if empty_rows else result
+    )
 
 
 def _unscaled(x: Value, like: Value) -> tuple[Value, float]:
@@ -175,14 +178,14 @@ def _layer(q: Value, k: Value, v: Value, mask: Value) -> Value | None:
         heads = emit.count_along(x, range(1, x.rank - 2))
         return emit.reshape(x, (x.shape[0], heads, *x.shape[-2:]))
 
+    causal = positions[0] == positions[1] and mask.shape[-2:] == positions and is_causal(mask)
+    masked = mask.scalar != 0 and not causal
+    if masked and v.dtype == F16:
+        q, mask = for_f16(q, mask)
     operands = [*map(four_axes, (q, k, v))]
     if static(x.shape[axis] for x in operands for axis in (1, 3)) is None:
         return None
-    causal = positions[0] == positions[1] and mask.shape[-2:] == positions and is_causal(mask)
-    if mask.scalar != 0 and not causal:
-        if v.dtype == F16:  # finite in f32 must stay finite
-            lowest = float(ml_dtypes.finfo(F16).min)
-            mask = emit.select((mask < lowest) & (mask > -np.inf), lowest, mask)
+    if masked:
         heads = mask.shape[1:-2] if {*mask.shape[1:-2]} <= {1} else batch[1:]
         shape = (mask.shape[0], *heads, *mask.shape[-2:])
         operands.append(four_axes(emit.broadcast(emit.convert(mask, v.dtype), shape)))

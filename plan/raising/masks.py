@@ -8,9 +8,9 @@ from plan.analysis.expressions import static
 from plan.graph import names as n
 from plan.graph.bodies import plain_reduction
 from plan.graph.ssa import Op, Value
-from plan.graph.types import Array
+from plan.graph.types import F16, Array
 from plan.raising.matching import counts_along
-from plan.simplify import folding
+from plan.simplify import emit, folding
 
 ABSORBING = -1e30
 """Adding a score to this leaves it unchanged, so adding it is the same as selecting it."""
@@ -18,7 +18,7 @@ _LARGEST_EVALUATED = 2**24
 
 
 def guarded_softmax(select: Op) -> Value | None:
-    """The softmax of PyTorch's `where(all(scores == -inf), 0, softmax(scores))`, or of its inverse."""
+    """The softmax in PyTorch's `where(all(scores == -inf), 0, softmax(scores))`."""
     test, *sides = select.operands
     for name, (zero, weights) in ((n.AND, sides), (n.OR, sides[::-1])):
         softmax, each = weights.made_by(n.SOFTMAX), plain_reduction(test.made_by(n.REDUCE), name)
@@ -28,13 +28,26 @@ def guarded_softmax(select: Op) -> Value | None:
         comparison = (negation.operands[0] if negation else each).made_by(n.COMPARE)
         if (
             comparison
-            and comparison.attrs["direction"] == ("EQ" if bool(negation) == (name == n.OR) else "NE")
+            and comparison.attrs["direction"]
+            == ("EQ" if bool(negation) == (name == n.OR) else "NE")
             and comparison.operands[0] is softmax.operands[0]
             and comparison.operands[1].scalar == -np.inf
             and test.op.attrs["axes"] == (softmax.attrs["axis"],)
         ):
             return weights
     return None
+
+
+def for_f16(q: Value, mask: Value) -> tuple[Value, Value]:
+    """Queries and an f32 mask that mean the same once the mask is rounded to f16.
+
+    Each row is shifted to peak at 0. A row that is hidden whole absorbs its scores, so its query
+    becomes 0.
+    """
+    if (source := mask.made_by(n.CONVERT)) and source.operands[0].dtype == F16:
+        return q, mask
+    peak = emit.reduce(n.MAXIMUM, mask, [mask.rank - 1])
+    return emit.select(peak <= ABSORBING, 0, q), mask - peak
 
 
 def is_causal(mask: Value) -> bool:

@@ -80,7 +80,7 @@ def norm(op: Op, *operands: Value) -> Value | None:
 
 @rules.on(n.ADD)
 def group_norm(op: Op, *operands: Value) -> Value | None:
-    """PyTorch's: `x * a + b`, where `a = rsqrt(variance + epsilon) * scale`, `b = -mean * a + bias`."""
+    """PyTorch's `x * a + b`: `a = rsqrt(variance + epsilon) * scale`, `b = -mean * a + bias`."""
     for product, offset in either_way(op.result, n.ADD):
         for x, factor in either_way(product, n.MULTIPLY):
             if x.shape == op.result.shape != factor.shape and (root := _root_within(factor)):
@@ -106,14 +106,19 @@ def _spread_norm(x: Value, factor: Value, offset: Value, root: Value) -> Value |
     shapes = [regrouped(y.shape, x.shape, groups.shape) for y in (factor, offset)]
     if emit.reshape(x, groups.shape) is not groups or shapes[0] is None or shapes[1] is None:
         return None
-    a, b = (unbroadcast(emit.reshape(y, shape)) for y, shape in zip((factor, offset), shapes) if shape)
+    a, b = (
+        unbroadcast(emit.reshape(y, shape)) for y, shape in zip((factor, offset), shapes) if shape
+    )
     (rest, scale), (moved, bias) = _with_constant(a, n.MULTIPLY, 1), _with_constant(b, n.ADD, 0)
     if rest is not root or moved is not -mean * a:
         return None
     normal = centered * root
     if not normal.made_by(n.LAYER_NORM):
         return None
-    scale, bias = (emit.reshape(emit.broadcast(y, (1, *shapes[0][1:])), (1, *factor.shape[1:])) for y in (scale, bias))
+    scale, bias = (
+        emit.reshape(emit.broadcast(y, (1, *shapes[0][1:])), (1, *factor.shape[1:]))
+        for y in (scale, bias)
+    )
     return emit.reshape(normal, x.shape) * scale + bias
 
 

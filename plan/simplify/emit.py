@@ -234,7 +234,7 @@ def scatter(
     unique: bool,
     skips: bool = False,
 ) -> Sequence[Value]:
-    """Combines `updates[i]` into `operands[rows[i]]`. With `skips`, a row may be one past the end."""
+    """Combines `updates[i]` into `operands[rows[i]]`. With `skips`, one past the end is none."""
     types, attrs = [operand.type for operand in operands], {"unique": unique, "skips": skips}
     return active.get().emit(n.SCATTER, [*operands, rows, *updates], types, attrs, [body])
 

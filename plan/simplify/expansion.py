@@ -40,7 +40,7 @@ def expand(op: Op, rules: Rules, facts: Facts) -> Expansion | None:
 
 
 def _stand_in(value: Value, arguments: dict[Value, Value]) -> Value:
-    """Constants and sizes stay visible. Anything else is opaque, as it may be in another segment."""
+    """Constants and sizes stay visible. The rest is opaque, as it may be in another segment."""
     if source := value.made_by(n.CONSTANT, n.SIZES):
         return emit.op(source.name, [], value.shape, value.dtype, **source.attrs)
     argument, ranges = Value(value.type), active.get().facts.ranges

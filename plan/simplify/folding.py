@@ -132,7 +132,7 @@ def _divide(op: Op, a: Array, b: Array) -> Array:
     remainder = np.fmod(a, np.where(divisor == -1, 1, divisor))
     if op.name == n.REMAINDER:
         return np.where(b == 0, a, remainder)
-    return np.where(b == 0, ~np.zeros((), a.dtype), (a - remainder) // divisor)
+    return np.where(b == 0, np.array(-1).astype(a.dtype), (a - remainder) // divisor)
 
 
 def _convert(array: Array, dtype: DType) -> Array | None:

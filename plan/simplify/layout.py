@@ -64,7 +64,9 @@ def reshape_afterwards(op: Op, *operands: Value) -> Value | None:
     for x in operands:
         source = x.op.operands[0] if x.op and x.made_by(n.RESHAPE) else x
         wanted = regrouped(x.shape, shape, before)
-        if wanted is None or not (source.shape == wanted or x.array is not None or x.type.size == 1):
+        if wanted is None or not (
+            source.shape == wanted or x.array is not None or x.type.size == 1
+        ):
             return None
         moved.append(emit.reshape(x, wanted))
         if moved[-1].made_by(n.RESHAPE):
@@ -82,7 +84,9 @@ def merge_reshapes(op: Op, x: Value) -> Value | None:
     if listed := x.made_by(n.SIZES):
         return emit.sizes(listed.attrs["values"], x.dtype, shape) if static(shape) else None
     if (cast := x.made_by(n.CONVERT)) and cast.operands[0].made_by(n.SIZES):
-        return emit.convert(emit.reshape(cast.operands[0], shape), x.dtype) if static(shape) else None
+        return (
+            emit.convert(emit.reshape(cast.operands[0], shape), x.dtype) if static(shape) else None
+        )
     source = unbroadcast(x)
     if source is not x and (small := regrouped(source.shape, x.shape, shape)) is not None:
         return emit.broadcast(emit.reshape(source, small), shape)
@@ -221,6 +225,22 @@ def trivial_reduction(op: Op, *operands: Value) -> Sequence[Value] | None:
     ):
         return [emit.elementwise(name, emit.reduce(name, inputs[0], axes), initials[0])]
     return None
+
+
+@rules.on(n.REDUCE)
+def unit_axes_afterwards(op: Op, x: Value, *others: Value) -> Value | None:
+    """Keeps a reduction in the layout that the elementwise ops around it have moved to."""
+    if len(op.results) > 1 or not (moved := x.made_by(n.RESHAPE)):
+        return None
+    source = moved.operands[0]
+    before, after = ([a for a, size in enumerate(y.shape) if size != 1] for y in (source, x))
+    if [source.shape[a] for a in before] != [x.shape[a] for a in after]:
+        return None
+    axes = [old for old, new in zip(before, after) if new in op.attrs["axes"]]
+    attrs, shape = {**op.attrs, "axes": tuple(axes)}, emit.reduced(source.shape, axes)
+    return emit.reshape(
+        emit.op(op.name, [source, *others], shape, None, op.regions, **attrs), op.result.shape
+    )
 
 
 @rules.on(n.MATMUL)

@@ -1,12 +1,12 @@
 """Changes of float type: narrowing f64, and the `precision` option."""
 
-import ml_dtypes
 import numpy as np
 
 from plan.analysis.graph import Graph
 from plan.graph import names as n
 from plan.graph.ssa import Op, Origin, Value
 from plan.graph.types import BF16, F16, F32, F64, DType, TensorType
+from plan.raising.masks import for_f16
 from plan.simplify import emit
 from plan.simplify.builder import Rules, active
 
@@ -48,8 +48,8 @@ def in_half(half: DType) -> Rules:
         values = list(operands)
         if op.name == n.BIASED_CONVOLUTION:
             values[1:3] = values[1] * values[2], emit.full(values[2].shape, 1, F32)
-        if op.name == n.ATTENTION and len(values) > 3:  # a finite mask must stay finite
-            values[3] = emit.maximum(values[3], float(ml_dtypes.finfo(half).min) / 2)
+        if op.name == n.ATTENTION and len(values) > 3:
+            values[0], values[3] = for_f16(values[0], values[3])
         values = [emit.convert(x, half) for x in values]
         if op.name == n.MATMUL and half == F16:
             # Casts around a product are how TensorRT is asked to accumulate f16 in f32.

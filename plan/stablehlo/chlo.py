@@ -20,8 +20,9 @@ def definition(name: str, operands: Sequence[DType], result: DType) -> Module:
 def _definition(name: str, operands: tuple[DType, ...], result: DType) -> Module:
     types, returned = [f"tensor<{MLIR_NAME[t]}>" for t in operands], f"tensor<{MLIR_NAME[result]}>"
     names = [f"%x{index}" for index in range(len(types))]
+    arguments = ", ".join(f"{x}: {type}" for x, type in zip(names, types))
     text = f"""
-        func.func @main({", ".join(f"{x}: {type}" for x, type in zip(names, types))}) -> {returned} {{
+        func.func @main({arguments}) -> {returned} {{
           %y = "{name}"({", ".join(names)}) : ({", ".join(types)}) -> {returned}
           return %y : {returned}
         }}"""

@@ -103,7 +103,9 @@ class Reader:
             self._parsed = parse()
         except ir.MLIRError as error:
             causes = [
-                self._origin(None, found.location).cause(found.message[:500])
+                self._origin(None, ir.Location.from_attr(found.location.attr, self.context)).cause(
+                    found.message[:500]
+                )
                 for found in error.error_diagnostics
             ]
             causes = causes or [Cause(message="The module cannot be parsed.")]
@@ -133,11 +135,11 @@ class Reader:
 
     def _annotations(self, function: Any) -> list[Annotations]:
         arguments = function.regions[0].blocks[0].arguments
-        given = function.attributes["arg_attrs"] if "arg_attrs" in function.attributes else None
+        given = self._attributes(function).get("arg_attrs")
         return [
             annotations.of_argument(
                 argument.location.name_str if isinstance(argument.location, ir.NameLoc) else None,
-                self._attribute(given[index]) if given else {},
+                given[index] if given else {},
             )
             for index, argument in enumerate(arguments)
             for _ in self._types(argument.type)
@@ -184,7 +186,7 @@ class Reader:
         return [leaf for value in values for leaf in self._values[value]]
 
     def _attributes(self, op: Any) -> dict[str, Any]:
-        attrs, given = {}, op.attributes
+        attrs, given = dict[str, Any](), op.attributes
         for name in given:
             try:
                 attr = given[name]

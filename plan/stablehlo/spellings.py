@@ -125,8 +125,8 @@ def gather(out: Writer, op: Op, x: Printed, indices: Printed) -> Printed:
     axis, rank, shape = op.attrs["axis"], len(indices.type.shape), op.result.shape
     offsets = [at for at in range(len(shape)) if not axis <= at < axis + rank]
     attrs = (
-        f"dimension_numbers = #stablehlo.gather<offset_dims = {offsets}, index_vector_dim = {rank}, "
-        f"collapsed_slice_dims = [{axis}], start_index_map = [{axis}]>"
+        f"dimension_numbers = #stablehlo.gather<offset_dims = {offsets}, "
+        f"collapsed_slice_dims = [{axis}], start_index_map = [{axis}], index_vector_dim = {rank}>"
     )
     window = replaced(x.type.shape, axis, 1)
     if static(window):

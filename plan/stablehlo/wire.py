@@ -3,8 +3,10 @@
 import gzip
 import re
 import zlib
+from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import Path
+from typing import IO
 
 import zstandard
 
@@ -13,7 +15,10 @@ from hlo2trt.errors import InvalidModuleError, LimitExceededError
 WHAT_TO_SEND = (
     "Send StableHLO as MLIR text, MLIR bytecode, a portable artifact or a jax.export file."
 )
-_OPENERS = {b"\x1f\x8b": gzip.open, b"\x28\xb5\x2f\xfd": zstandard.open}
+_OPENERS: dict[bytes, Callable[..., IO[bytes] | gzip.GzipFile]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstandard.open,
+}
 _OTHER_FORMATS = {
     rb"\A\Z": "empty",
     rb"\A\x08[\x01-\x20][\x12\x1a\x28\x3a\x42]": "an ONNX model",

@@ -98,11 +98,10 @@ def custom_call(at: Lowering, op: Op, *operands: Value) -> Value | Sequence[Valu
             return windowed(at, op, operands, at.function(called[0]), window, spread)
         case "ApproxTopK" | "stablehlo.dynamic_approx_top_k", _ if called and attrs:
             axis, comes_first = attrs["reduction_dim"], at.scalar_region(at.function(called[0]))
-            k = op.results[0].shape[axis]
-            k = k if k != UNKNOWN else at.sizes(operands[2 * count])[0]
-            return [
-                emit.narrow(x, axis, 0, k) for x in emit.sort(operands[:count], axis, comes_first)
-            ]
+            kept = op.results[0].shape[axis]
+            kept = kept if kept != UNKNOWN else at.sizes(operands[2 * count])[0]
+            ordered = emit.sort(operands[:count], axis, comes_first)
+            return [emit.narrow(y, axis, 0, kept) for y in ordered]
     if _ANNOTATIONS.fullmatch(target):
         if "Shape" in target:
             _require_one_device(at, op)

@@ -36,12 +36,10 @@ def stored_once(at: Lowering, array: Array) -> Array:
     if array.size <= emit.SMALL or not array.flags.c_contiguous:
         return array
     raw = array.reshape(-1).view(np.uint8)
-    alike = at.weights.setdefault((array.shape, array.dtype, raw[:: raw.size // 61].tobytes()), [])
+    ends = raw[:256].tobytes() + raw[-256:].tobytes()
+    alike = at.weights.setdefault((array.shape, array.dtype, ends), [])
     for other in alike:
-        if (
-            other.ctypes.data == array.ctypes.data
-            or other.view(np.uint8).data.cast("B") == raw.data
-        ):
+        if other is array or np.array_equal(other.reshape(-1).view(np.uint8), raw):
             return other
     alike.append(array)
     return array
@@ -77,7 +75,7 @@ def compare(at: Lowering, op: Op, a: Value, b: Value) -> Value:
 
 def _compare(op: Op, a: Value, b: Value) -> Value:
     kind = op.attrs.get("compare_type")
-    total = bool(kind) and kind.keyword == "TOTALORDER" and is_float(a.dtype)
+    total = kind is not None and kind.keyword == "TOTALORDER" and is_float(a.dtype)
     direction = op.attrs["comparison_direction"].keyword
     return emit.elementwise(n.COMPARE, a, b, direction=direction, total_order=total)
 
