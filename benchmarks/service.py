@@ -81,11 +81,13 @@ def cache(folder: Path, arguments: argparse.Namespace) -> bool:
             assert build["status"] == "succeeded", build
             return build
 
+        # httpx is slow to send one large bytes object, which would flatter the cache.
+        chunks = [model[at : at + MiB] for at in range(0, len(model), MiB)]
         colds = []
         for _ in range(3):
             for build in service.http.get("/v1/builds").json()["builds"]:
                 service.http.delete(f"/v1/builds/{build['id']}")
-            colds.append(milliseconds(lambda: ask(content=model)))
+            colds.append(milliseconds(lambda: ask(content=iter(chunks))))
         (build,) = service.http.get("/v1/builds").json()["builds"]
         cold = median(colds)
         hit = median(milliseconds(lambda: ask(json=by_digest)) for _ in range(20))
