@@ -11,6 +11,9 @@ from pydantic import ValidationError
 from hlo2trt.errors import Error, InvalidOptionsError, InvalidRequestError, from_validation
 from hlo2trt.options import Options
 
+FLAG_NAMES = {*Options.model_fields, "min_shapes", "opt_shapes", "max_shapes"}
+"""The keywords of `read_options`."""
+
 
 def read_options(
     document: dict[str, Any],
@@ -24,7 +27,7 @@ def read_options(
     """The options in `document`, overridden by each flag that was given."""
     given: dict[str, Any] = document | {k: v for k, v in flags.items() if v is not None and v != []}
     if dims and isinstance(given.setdefault("dims", {}), dict):
-        given["dims"] = given["dims"] | read_pairs(dims, example="batch=1:8:32")
+        given["dims"] = given["dims"] | _pairs(dims, example="batch=1:8:32")
     if min_shapes or opt_shapes or max_shapes:
         given["profiles"] = [_profile(*map(_shapes, (min_shapes, opt_shapes, max_shapes)))]
     try:
@@ -33,7 +36,11 @@ def read_options(
         raise from_validation(InvalidOptionsError, error.errors()) from None
 
 
-def read_pairs(pairs: Iterable[str], example: str) -> dict[str, str]:
+def read_labels(pairs: Iterable[str]) -> dict[str, str]:
+    return _pairs(pairs, example="team=vision")
+
+
+def _pairs(pairs: Iterable[str], example: str) -> dict[str, str]:
     found = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")

@@ -19,6 +19,8 @@ from hlo2trt.errors import Cause, InvalidOptionsError
 from plan.limits import Limits
 
 GiB = 2**30
+LogLevel = Literal["debug", "info", "warning", "error"]
+LogFormat = Literal["json", "text"]
 
 _SCHEMES = {
     "database_url": ("postgresql://", "postgres://", "postgresql+psycopg://"),
@@ -39,8 +41,8 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     data_dir: Path = Path("hlo2trt-data")
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    log_format: Literal["json", "text"] | None = None
+    log_level: LogLevel = "info"
+    log_format: LogFormat | None = None
 
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     allow_unauthenticated: bool = False

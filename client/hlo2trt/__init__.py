@@ -1,28 +1,44 @@
-"""Build TensorRT engines from StableHLO through an hlo2trt service, and run the result."""
+"""Build TensorRT engines from StableHLO through an hlo2trt service, and run the result.
 
-from hlo2trt import errors
-from hlo2trt.builds import Build
+The names in `__all__` are the public ones. Where they are defined may change.
+"""
+
+from hlo2trt import arrays, errors, formulas, triton
+from hlo2trt.builds import Build, Signature
 from hlo2trt.bundle import Bundle
 from hlo2trt.client import Client
 from hlo2trt.errors import Error
-from hlo2trt.manifest import Manifest
-from hlo2trt.options import Options
+from hlo2trt.manifest import Manifest, Segment, Target, TensorSpec
+from hlo2trt.options import Bounds, Options, Range
 from hlo2trt.progress import Progress
-from hlo2trt.report import Plan
+from hlo2trt.report import Check, OpSupport, Plan
 from hlo2trt.runner import Model, load
+from hlo2trt.status import ServiceStatus
 from hlo2trt.version import __version__
 
 __all__ = [
+    "Bounds",
     "Build",
     "Bundle",
+    "Check",
     "Client",
     "Error",
     "Manifest",
     "Model",
+    "OpSupport",
     "Options",
     "Plan",
     "Progress",
+    "Range",
+    "Segment",
+    "ServiceStatus",
+    "Signature",
+    "Target",
+    "TensorSpec",
     "__version__",
+    "arrays",
     "errors",
+    "formulas",
     "load",
+    "triton",
 ]

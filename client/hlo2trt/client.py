@@ -8,11 +8,12 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
+from hlo2trt.arrays import read_npz
 from hlo2trt.builds import Build, BuildPage, BuildRequest, Signature, Status
 from hlo2trt.errors import (
     BuildCancelledError,
@@ -23,7 +24,7 @@ from hlo2trt.errors import (
     from_problem,
     from_validation,
 )
-from hlo2trt.files import Content, Module, Sample, StrPath, Upload, replacing
+from hlo2trt.files import Content, Module, Sample, StrPath, Upload, names_zip, replacing
 from hlo2trt.manifest import Manifest, Target
 from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, Progress, reporting
@@ -87,7 +88,7 @@ class Client:
 
         An `output` that ends in `.zip` receives the bundle; any other, the one engine.
         """
-        as_engine = output is not None and not os.fspath(output).lower().endswith(".zip")
+        as_engine = output is not None and not names_zip(output)
         with reporting(progress) as report:
             build = self.submit(
                 module,
@@ -199,6 +200,19 @@ class Client:
     ) -> None:
         self._save(_path(build, "/bundle"), path, progress)
 
+    def download_triton(
+        self,
+        build: BuildOrId,
+        path: StrPath,
+        name: str = "model",
+        *,
+        batching: bool = True,
+        progress: OnProgress | bool = False,
+    ) -> None:
+        """A zip of a model repository. Triton needs one engine, built by classic TensorRT."""
+        query = urlencode({"name": name, "batching": str(batching).lower()})
+        self._save(_path(build, f"/triton?{query}"), path, progress)
+
     def get_manifest(self, build: BuildOrId) -> Manifest:
         return Manifest.model_validate_json(self._fetch(_path(build, "/manifest")).getvalue())
 
@@ -210,8 +224,6 @@ class Client:
 
     def get_outputs(self, build: BuildOrId, sample: int = 0) -> dict[str, Any]:
         """The arrays that the build computed for one of its samples."""
-        from hlo2trt.arrays import read_npz
-
         return read_npz(self._fetch(_path(build, f"/samples/{sample:d}/outputs")))
 
     def plan(

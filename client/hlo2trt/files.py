@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
+from hlo2trt.arrays import write_npz
+
 CHUNK_BYTES = 2**20
 
 StrPath = str | os.PathLike[str]
@@ -72,8 +74,6 @@ class Upload:
     def of_sample(cls, sample: Sample) -> "Upload":
         if not isinstance(sample, Mapping):
             return cls.of(sample)
-        from hlo2trt.arrays import write_npz
-
         write_npz(buffer := io.BytesIO(), sample)
         return cls.of(buffer.getbuffer())
 
@@ -84,6 +84,10 @@ class Upload:
         else:
             for at in range(0, self.size, CHUNK_BYTES):
                 yield bytes(self.content[at : at + CHUNK_BYTES])
+
+
+def names_zip(path: StrPath) -> bool:
+    return os.fspath(path).lower().endswith(".zip")
 
 
 def printable(name: str) -> str:

@@ -1,5 +1,6 @@
 """`manifest.json`: all that a runner needs to know about a bundle."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -27,7 +28,7 @@ class SegmentInput(TensorSpec):
     host: bool = False
     """Its values decide shapes: a TensorRT shape tensor, or a constant to XLA's compiler."""
     size: str | None = None
-    """Set when this is no tensor of the plan but the value of that size, as an int64 of shape [1]."""
+    """Set when this is no tensor of the plan but that size's value, as an int64 of shape [1]."""
 
 
 class Size(BaseModel):
@@ -83,3 +84,8 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     options: dict[str, Any]
     """As built; a plain mapping, so that older readers accept newer options."""
+
+
+def is_one_engine(backends: Sequence[str]) -> bool:
+    """Whether segments of those backends can be used without a runner."""
+    return list(backends) == ["tensorrt"]

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Backend = Literal["tensorrt-rtx", "tensorrt"]
+Precision = Literal["fp32", "fp16", "bf16"]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 DimName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 TensorName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
@@ -68,7 +69,7 @@ class Options(_Strict):
     force_fallback: list[str] = Field([], description="Ops to run in XLA, as `stablehlo.sort`.")
 
     narrow_f64: bool = Field(False, description="Compute in f32 though the signature has f64.")
-    precision: Literal["fp32", "fp16", "bf16"] = Field(
+    precision: Precision = Field(
         "fp32", description="The operand type of f32 matrix products and convolutions."
     )
     tf32: bool = Field(False, description="Let f32 matrix products round their operands to TF32.")

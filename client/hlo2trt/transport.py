@@ -105,8 +105,8 @@ class Transport:
                 raise
             self.retrying(put)  # If HEAD was refused, PUT's reply has a body that says why.
 
-    def download(self, path: str, file: BinaryIO, report: OnProgress) -> str:
-        """Resumes where a broken connection stopped. Returns the SHA-256, which it has checked."""
+    def download(self, path: str, file: BinaryIO, report: OnProgress) -> None:
+        """Resumes where a broken connection stopped, and checks the SHA-256."""
         digest, received, etag = hashlib.sha256(), 0, None
 
         def resume() -> None:
@@ -126,7 +126,6 @@ class Transport:
         self.retrying(resume, lambda: received)
         if f'"{digest.hexdigest()}"' != (etag or "").removeprefix("W/"):
             raise ChecksumError(f"The {received} bytes of {path} do not match their checksum.")
-        return digest.hexdigest()
 
 
 def _refusal(response: httpx.Response) -> Error:

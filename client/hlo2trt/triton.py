@@ -1,18 +1,21 @@
 """Writes a single-engine bundle as a model repository for Triton Inference Server."""
 
 import json
-import os
 import re
 import zipfile
 from pathlib import Path
+from typing import TypeVar
 
 from hlo2trt import formulas
 from hlo2trt.bundle import Bundle
 from hlo2trt.errors import InvalidOptionsError, UnsupportedError
-from hlo2trt.manifest import Manifest, Segment, SegmentInput, TensorSpec
+from hlo2trt.files import StrPath, names_zip, replacing
+from hlo2trt.manifest import Manifest, Segment, SegmentInput, TensorSpec, is_one_engine
 from hlo2trt.options import Range
 
 __all__ = ["model_config", "write_repository"]
+
+T = TypeVar("T")
 
 _TYPES = {
     "bool": "TYPE_BOOL",
@@ -27,8 +30,8 @@ _TYPES = {
 
 
 def write_repository(
-    bundle: Bundle | str | os.PathLike[str],
-    destination: str | os.PathLike[str],
+    bundle: Bundle | StrPath,
+    destination: StrPath,
     name: str = "model",
     *,
     batching: bool = True,
@@ -37,21 +40,23 @@ def write_repository(
     bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
     config = model_config(bundle.manifest, name, batching=batching)
     bundle.verify()
-    files = {
-        f"{name}/config.pbtxt": iter([config.encode()]),
-        f"{name}/1/model.plan": bundle.chunks(bundle.manifest.segments[0]),
-    }
+    files = layout(name, iter([config.encode()]), bundle.chunks(bundle.manifest.segments[0]))
     root = Path(destination)
-    if root.suffix == ".zip":
-        with zipfile.ZipFile(root, "w") as archive:
+    if names_zip(root):
+        with replacing(root) as zipped, zipfile.ZipFile(zipped, "w") as archive:
             for path, chunks in files.items():
                 with archive.open(path, "w", force_zip64=True) as member:
                     member.writelines(chunks)
     else:
         for path, chunks in files.items():
             (root / path).parent.mkdir(parents=True, exist_ok=True)
-            with (root / path).open("wb") as file:
+            with replacing(root / path) as file:
                 file.writelines(chunks)
+
+
+def layout(name: str, config: T, engine: T) -> dict[str, T]:
+    """Where Triton looks for a model's two files."""
+    return {f"{name}/config.pbtxt": config, f"{name}/1/model.plan": engine}
 
 
 def model_config(manifest: Manifest, name: str = "model", *, batching: bool = True) -> str:
@@ -85,7 +90,7 @@ def model_config(manifest: Manifest, name: str = "model", *, batching: bool = Tr
 
 def _only_engine(manifest: Manifest) -> Segment:
     backends = [segment.backend for segment in manifest.segments]
-    if backends != ["tensorrt"]:
+    if not is_one_engine(backends):
         raise UnsupportedError(
             f"Triton serves one engine, but this bundle's segments are: {', '.join(backends)}. "
             "Its plan says what kept it from being one."

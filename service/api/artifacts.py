@@ -1,14 +1,16 @@
 """Routes that download what a build made."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 
+from hlo2trt import triton
 from hlo2trt.builds import Build
 from hlo2trt.errors import ConflictError, EvictedError, NotFoundError
-from hlo2trt.manifest import Manifest
+from hlo2trt.manifest import Manifest, is_one_engine
 from service.api.context import Service, StoredBuild
 from service.api.downloads import Download, described, hold, serve
 from service.api.problems import Responses
@@ -55,6 +57,30 @@ def get_bundle(request: Request, service: Service, build: StoredBuild) -> Respon
     return serve(request, jobs, Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP))
 
 
+@download_route("/triton", described(ZIP))
+def get_triton_repository(
+    request: Request,
+    service: Service,
+    build: StoredBuild,
+    name: Annotated[str, Query(description="The model's name in Triton.")] = "model",
+    batching: Annotated[bool, Query(description="False if rows affect one another.")] = True,
+) -> Response:
+    """A zip of a model repository for Triton Inference Server, which needs a classic engine."""
+    jobs = service.jobs
+    found = manifest(jobs, build)
+    config = triton.model_config(found, name, batching=batching).encode()
+    hold(jobs, [blob := stored(build, found.segments[0].file)])
+    return serve(request, jobs, _repository(jobs, name, config, blob))
+
+
+@functools.lru_cache(maxsize=64)
+def _repository(jobs: Jobs, name: str, config: bytes, engine: Blob) -> Download:
+    """Remembered, since its checksums take reading the whole engine."""
+    members: dict[str, archive.Part] = triton.layout(name, config, engine)
+    seal = archive.seal(members, jobs.blobs.store.open)
+    return Download(archive.zip_parts(members, seal.crcs), seal.sha256, f"{name}.triton.zip", ZIP)
+
+
 @download_route("/manifest", described(JSON, "Manifest"))
 def get_manifest(request: Request, service: Service, build: StoredBuild) -> Response:
     """The bundle's `manifest.json`: signature, profiles, segments and target."""
@@ -77,7 +103,7 @@ def get_sample_outputs(
 
 def engine(jobs: Jobs, build: Build) -> Download:
     segments = manifest(jobs, build).segments
-    if build.segments != ["tensorrt"]:
+    if not is_one_engine(build.segments):
         raise ConflictError(
             f"The build is not one engine but {len(segments)} segment(s): "
             f"{', '.join(build.segments)}. Download /v1/builds/{build.id}/bundle instead."

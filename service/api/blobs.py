@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from hlo2trt.builds import Sha256
 from hlo2trt.errors import ChecksumError, NotFoundError
 from service.api.context import Service
-from service.api.downloads import BINARY
+from service.api.downloads import BINARY, FILE_SCHEMA
 from service.api.problems import problems
 from service.api.submission import read_file
 from service.api.uploads import scratch_folder
@@ -16,7 +16,7 @@ from service.api.uploads import scratch_folder
 router = APIRouter(prefix="/v1/blobs/{sha256}", tags=["Uploads"])
 
 Digest = Annotated[Sha256, Path(description="The file's SHA-256, in lower-case hexadecimal.")]
-_BODY = {"requestBody": {"content": {BINARY: {"schema": {"type": "string", "format": "binary"}}}}}
+_BODY = {"requestBody": {"content": {BINARY: {"schema": FILE_SCHEMA}}}}
 
 
 @router.head("", response_class=Response, responses={404: {"description": "It is not stored."}})

@@ -11,7 +11,7 @@ from hlo2trt.builds import Build, BuildPage, Status, Text
 from service.api import submission, waiting
 from service.api.context import BuildId, IdempotencyKey, Service, StoredBuild, Wait
 from service.api.problems import Responses, problems
-from service.options import read_pairs
+from service.options import read_labels
 
 router = APIRouter(prefix="/v1/builds", tags=["Builds"])
 
@@ -57,7 +57,7 @@ def list_builds(
         limit=limit,
         before=int(cursor) if cursor else None,
         statuses=status,
-        with_labels=read_pairs(label, example="team=vision"),
+        with_labels=read_labels(label),
         search=search,
     )
 

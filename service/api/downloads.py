@@ -17,6 +17,7 @@ from service.storage import archive
 from service.storage.blob import Blob
 
 BINARY = "application/octet-stream"
+FILE_SCHEMA = {"type": "string", "format": "binary"}
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,7 @@ class Download:
 
 def described(media_type: str = BINARY, model: str | None = None) -> problems.Responses:
     """OpenAPI's description of a download."""
-    raw = {"type": "string", "format": "binary"}
-    schema = {"$ref": f"#/components/schemas/{model}"} if model else raw
+    schema = {"$ref": f"#/components/schemas/{model}"} if model else FILE_SCHEMA
     return {
         200: {
             "description": "Its SHA-256 is the ETag.",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -18,10 +18,11 @@ from hlo2trt.errors import (
     UnavailableError,
     from_validation,
 )
-from hlo2trt.options import Backend
+from hlo2trt.options import Backend, Precision
+from service.api.downloads import BINARY, FILE_SCHEMA
 from service.api.uploads import Form, Spool, Text, pump, scratch_folder
 from service.builder.messages import Kind
-from service.options import read_json, read_options, read_pairs
+from service.options import FLAG_NAMES, read_json, read_labels, read_options
 from service.runtime import Runtime
 from service.storage.blob import Blob
 
@@ -39,7 +40,7 @@ class Parameters(BaseModel):
     opt_shapes: str | None = None
     max_shapes: str | None = None
     entry: str | None = Field(None, description="The function to build, if not `main`.")
-    precision: Literal["fp32", "fp16", "bf16"] | None = None
+    precision: Precision | None = None
     tf32: bool | None = None
     narrow_f64: bool | None = None
     fallback: bool | None = None
@@ -50,12 +51,6 @@ class Parameters(BaseModel):
     optimization_level: int | None = None
 
 
-_FLAGS = {
-    *("min_shapes", "opt_shapes", "max_shapes", "entry", "precision", "tf32", "narrow_f64"),
-    *("fallback", "check", "backend", "gpu", "optimization_level"),
-}
-
-_FILE = {"type": "string", "format": "binary"}
 EXAMPLE = """\
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %y = stablehlo.tanh %x : tensor<4xf32>
@@ -72,9 +67,9 @@ BODY: dict[str, Any] = {
                     "required": ["module"],
                     "additionalProperties": False,
                     "properties": {
-                        "module": _FILE,
-                        "weights": _FILE,
-                        "samples": {"type": "array", "items": _FILE},
+                        "module": FILE_SCHEMA,
+                        "weights": FILE_SCHEMA,
+                        "samples": {"type": "array", "items": FILE_SCHEMA},
                         "options": {
                             "type": "string",
                             "examples": ['{"dims": {"batch": "1:8:32"}}'],
@@ -83,7 +78,7 @@ BODY: dict[str, Any] = {
                     },
                 }
             },
-            "application/octet-stream": {"schema": _FILE},
+            BINARY: {"schema": FILE_SCHEMA},
             "text/plain": {"schema": {"type": "string"}, "example": EXAMPLE},
             "application/json": {
                 "schema": {"$ref": "#/components/schemas/BuildRequest"},
@@ -186,12 +181,12 @@ def _describe(given: dict[str, Any], parameters: Parameters) -> BuildRequest:
         raise InvalidRequestError("The options and the labels must be JSON objects.")
     changes = {
         "name": parameters.name or given.get("name", "module"),
-        "labels": labels | read_pairs(parameters.label, example="team=vision"),
+        "labels": labels | read_labels(parameters.label),
         "options": read_options(
             options | read_json(parameters.options, InvalidOptionsError, "The options"),
             dims=parameters.dim,
             compute_capabilities=parameters.compute_capability,
-            **parameters.model_dump(include=_FLAGS),
+            **parameters.model_dump(include=FLAG_NAMES),
         ),
     }
     try:

@@ -8,13 +8,14 @@ import typer
 
 from hlo2trt.client import Client
 from hlo2trt.errors import InvalidRequestError
+from hlo2trt.files import names_zip
 from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, reporting
 from hlo2trt.report import Plan
 from service.cli import describe, flags, local
 from service.cli.describe import Summary
 from service.cli.exits import problem_as_json
-from service.options import read_options, read_pairs, stem
+from service.options import FLAG_NAMES, read_labels, read_options, stem
 
 RETRY_SECONDS = 15
 
@@ -50,7 +51,7 @@ def build(
     min_shapes: flags.MinShapes = None,
     opt_shapes: flags.OptShapes = None,
     max_shapes: flags.MaxShapes = None,
-    precision: flags.Precision = None,
+    precision: flags.PrecisionFlag = None,
     tf32: flags.Tf32 = None,
     narrow_f64: flags.NarrowF64 = None,
     fallback: flags.Fallback = None,
@@ -82,7 +83,7 @@ def build(
                         options,
                         samples=samples or (),
                         weights=weights,
-                        labels=read_pairs(labels or (), example="team=vision"),
+                        labels=read_labels(labels or ()),
                         progress=report,
                     )
                 summary = Summary(output=str(output), build=built.id, **built.model_dump())
@@ -100,7 +101,7 @@ def plan(
     min_shapes: flags.MinShapes = None,
     opt_shapes: flags.OptShapes = None,
     max_shapes: flags.MaxShapes = None,
-    precision: flags.Precision = None,
+    precision: flags.PrecisionFlag = None,
     tf32: flags.Tf32 = None,
     narrow_f64: flags.NarrowF64 = None,
     fallback: flags.Fallback = None,
@@ -128,8 +129,7 @@ def plan(
 
 def _options(given: dict[str, Any]) -> Options:
     """A command's parameters that set options are named after them."""
-    names = {*Options.model_fields, "min_shapes", "opt_shapes", "max_shapes"}
-    chosen = {name: value for name, value in given.items() if name in names and value is not None}
+    chosen = {name: given[name] for name in FLAG_NAMES if given.get(name) is not None}
     return read_options(flags.read_document(given["document"]), **chosen)
 
 
@@ -151,7 +151,7 @@ def _build_here(
     weights: Path | None,
     samples: list[Path],
 ) -> Summary:
-    as_engine = not output.name.lower().endswith(".zip")
+    as_engine = not names_zip(output)
     with local.run(
         "build", module, options, report, weights=weights, samples=samples, single_engine=as_engine
     ) as built:

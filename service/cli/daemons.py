@@ -4,25 +4,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from hlo2trt.errors import UnavailableError
 from service import logs
-from service.settings import Settings, read_settings
+from service.settings import LogFormat, LogLevel, Settings, read_settings
 
 DataDir = Annotated[
     Path | None,
     typer.Option(help="Where jobs and files are kept.", show_default="hlo2trt-data"),
 ]
 Workers = Annotated[int | None, typer.Option(help="Builds to run at once.", show_default="2")]
-LogLevel = Annotated[
-    Literal["debug", "info", "warning", "error"] | None, typer.Option(show_default="info")
-]
-LogFormat = Annotated[
-    Literal["json", "text"] | None, typer.Option(show_default="text on a terminal, else json")
-]
+Level = Annotated[LogLevel | None, typer.Option(show_default="info")]
+Format = Annotated[LogFormat | None, typer.Option(show_default="text on a terminal, else json")]
 
 
 def serve(
@@ -35,8 +31,8 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, typer.Option("--allow-unauthenticated", help="Listen beyond loopback with no key.")
     ] = False,
-    log_level: LogLevel = None,
-    log_format: LogFormat = None,
+    log_level: Level = None,
+    log_format: Format = None,
 ) -> None:
     """Run the HTTP service. Other settings come from HLO2TRT_* variables."""
     settings = read_settings(
@@ -57,8 +53,8 @@ def serve(
 def worker(
     data_dir: DataDir = None,
     workers: Workers = None,
-    log_level: LogLevel = None,
-    log_format: LogFormat = None,
+    log_level: Level = None,
+    log_format: Format = None,
 ) -> None:
     """Run builds for a farm, whose three URLs come from HLO2TRT_* variables."""
     settings = read_settings(
@@ -87,5 +83,5 @@ def _running(settings: Settings) -> Iterator[None]:
         ) from None
 
 
-def _usual_format() -> Literal["json", "text"]:
+def _usual_format() -> LogFormat:
     return "text" if sys.stderr.isatty() else "json"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ByteSize
 
 from hlo2trt.builds import Stage
 from hlo2trt.errors import Cause
-from hlo2trt.manifest import Manifest, Target, TensorSpec
+from hlo2trt.manifest import Manifest, Target, TensorSpec, is_one_engine
 from hlo2trt.options import Options
 from hlo2trt.report import Check, Plan, PlannedSegment
 
@@ -29,7 +29,7 @@ class Summary(BaseModel):
 
 
 def build(summary: Summary) -> str:
-    whole = summary.segments == ["tensorrt"]
+    whole = is_one_engine(summary.segments)
     held = "one engine" if whole else f"segments {', '.join(summary.segments)}"
     seconds = sum(stage.seconds or 0 for stage in summary.stages)
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"

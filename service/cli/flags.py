@@ -1,12 +1,12 @@
 """The arguments and flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from hlo2trt.errors import InvalidOptionsError
-from hlo2trt.options import Backend
+from hlo2trt.options import Backend, Precision
 from service.options import read_json
 
 FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
@@ -48,8 +48,8 @@ MinShapes = Annotated[str | None, _shapes("min", "As trtexec's: in0:1x3x224x224,
 OptShapes = Annotated[str | None, _shapes("opt", "The shapes to tune for.")]
 MaxShapes = Annotated[str | None, _shapes("max", "The largest shapes.")]
 
-Precision = Annotated[
-    Literal["fp32", "fp16", "bf16"] | None,
+PrecisionFlag = Annotated[
+    Precision | None,
     _flag("The operand type of f32 matrix products and convolutions.", _NUMERICS),
 ]
 Tf32 = Annotated[bool | None, _flag("Let f32 matrix products round to TF32.", _NUMERICS)]

@@ -10,7 +10,7 @@ import sqlalchemy as sql
 
 from hlo2trt.builds import Stage, Status
 from hlo2trt.errors import Problem
-from hlo2trt.manifest import Target
+from hlo2trt.manifest import Target, is_one_engine
 from hlo2trt.report import Check
 from service.database import Database
 from service.database.tables import builds, counters, files, log_chunks
@@ -38,7 +38,7 @@ class Result:
         return "failed" if self.error else "succeeded"
 
     def answers(self, single_engine: bool) -> bool:
-        return not single_engine or self.segments == ["tensorrt"]
+        return not single_engine or is_one_engine(self.segments)
 
 
 def settle(connection: sql.Connection, build_id: str, result: Result) -> None:

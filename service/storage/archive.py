@@ -1,4 +1,4 @@
-"""A bundle as an uncompressed zip that is never stored: headers with blobs between them.
+"""An uncompressed zip that is never stored: headers with blobs between them.
 
 The headers are written here, not by `zipfile`, because they must be known without reading the
 members, and must be the same bytes on every replica and every version of Python.
@@ -8,7 +8,7 @@ import functools
 import hashlib
 import struct
 import zlib
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -32,32 +32,32 @@ class Seal:
     sha256: str
 
 
-def crcs(members: dict[str, Blob], open_blob: Open) -> list[int]:
+def crcs(members: Mapping[str, Part], open_blob: Open) -> list[int]:
     return [
-        functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), read([blob], open_blob), 0)
-        for blob in members.values()
+        functools.reduce(lambda crc, chunk: zlib.crc32(chunk, crc), read([part], open_blob), 0)
+        for part in members.values()
     ]
 
 
-def seal(members: dict[str, Blob], open_blob: Open) -> Seal:
+def seal(members: Mapping[str, Part], open_blob: Open) -> Seal:
     checksums, digest = crcs(members, open_blob), hashlib.sha256()
     for chunk in read(zip_parts(members, checksums), open_blob):
         digest.update(chunk)
     return Seal(checksums, digest.hexdigest())
 
 
-def zip_parts(members: dict[str, Blob], crcs: Sequence[int]) -> list[Part]:
+def zip_parts(members: Mapping[str, Part], crcs: Sequence[int]) -> list[Part]:
     parts: list[Part] = []
     directory = b""
-    for (member, blob), crc in zip(members.items(), crcs, strict=True):
-        name, size, offset = member.encode(), blob.bytes, length(parts)
+    for (member, content), crc in zip(members.items(), crcs, strict=True):
+        name, size, offset = member.encode(), length([content]), length(parts)
         version, sizes, place = 20, b"", b""
         if offset + size >= ZIP64_FROM:
             sizes = struct.pack("<2H2Q", 1, 16, size, size)
             place = struct.pack("<2H3Q", 1, 24, size, size, offset)
             version, size, offset = 45, _IN_ZIP64, _IN_ZIP64
         shared = struct.pack("<5H3LH", version, 0, 0, 0, _JANUARY_1980, crc, size, size, len(name))
-        parts += [b"PK\3\4" + shared + struct.pack("<H", len(sizes)) + name + sizes, blob]
+        parts += [b"PK\3\4" + shared + struct.pack("<H", len(sizes)) + name + sizes, content]
         directory += b"PK\1\2" + struct.pack("<H", version) + shared
         directory += struct.pack("<4H2L", len(place), 0, 0, 0, 0, offset) + name + place
     return [*parts, directory + _end(len(members), len(directory), length(parts))]

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from tests.service import modules
 from tests.service.dashboard.visitor import EXAMPLES
+from tests.service.relabelling import relabel_as_classic
 
 pytestmark = pytest.mark.slow
 
@@ -205,3 +206,14 @@ def test_a_plan_of_5000_ops_is_drawn_a_little_at_a_time(site, visit):
     expect(ops).to_have_count(200)
     tab.field("Filter ops").fill("add")
     expect(ops).to_have_count(1)
+
+
+def test_only_a_classic_engine_is_offered_to_triton(site, visit):
+    build = site.build(modules.tiny())
+    tab = visit(site, f"builds/{build['id']}")
+    expect(tab.section("Downloads")).to_contain_text("Engine")
+    expect(tab.section("Downloads")).not_to_contain_text("Triton")
+    relabel_as_classic(site, build)
+    tab.page.reload()
+    repository = site.fetch(build, "triton").content
+    assert tab.download("Triton repository") == ("model.triton.zip", repository)

@@ -202,6 +202,11 @@ function downloadsCard(build) {
   const rows = [
     built && isOneEngine(build) && row("Engine", "/engine", "for TensorRT's runtime", engineBytes),
     built && row("Bundle", "/bundle", "the manifest and every segment"),
+    built &&
+      isOneEngine(build) &&
+      build.target.backend === "tensorrt" &&
+      !build.options.strip_weights &&
+      row("Triton repository", "/triton", "batches requests where the shapes allow it"),
     built && row("Manifest", "/manifest", "JSON", sizes.get("manifest.json")),
     sizes.has("plan.json") && row("Plan", "/plan", "JSON", sizes.get("plan.json")),
     ...samples
