@@ -1,0 +1,144 @@
+"""The service against the ONNX route, on the models that `benchmarks.export` writes.
+
+.venv/bin/python -m benchmarks.onnx_route models/*
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import geometric_mean, median
+
+from benchmarks import inference, routes
+from benchmarks.measuring import MB, MiB, in_child, print_machine, print_table, verdict
+from benchmarks.routes import Run
+from tests.service import modules
+from tests.service.harness import Deployment
+
+STAGES = ("upload", "read", "plan", "convert", "build", "store", "download")
+
+
+@dataclass
+class Comparison:
+    model: Path
+    ours: list[Run] = field(default_factory=list)
+    onnx: list[Run] = field(default_factory=list)
+    inference_milliseconds: list[float] = field(default_factory=list)
+
+    def medians(self, figure: str) -> tuple[float, float]:
+        ours, onnx = (median(getattr(r, figure) for r in runs) for runs in (self.ours, self.onnx))
+        return ours, onnx
+
+    def ratio(self, figure: str) -> float:
+        ours, onnx = self.medians(figure)
+        return ours / onnx
+
+    def cell(self, figure: str, unit: int = 1, digits: int = 0) -> str:
+        return " / ".join(f"{each / unit:,.{digits}f}" for each in self.medians(figure))
+
+
+def run_round(comparisons: Sequence[Comparison], infer: bool) -> None:
+    """A new service, so that neither its cache nor its store has seen any model."""
+    with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as service:
+        service.build(modules.tiny())
+        ours, onnx = Path(folder, "ours.engine"), Path(folder, "onnx.engine")
+        for each in comparisons:
+            print(each.model.name, file=sys.stderr)
+            each.ours.append(routes.through_service(service, each.model, ours))
+            each.onnx.append(routes.through_onnx(each.model, onnx))
+            for engine in (ours, onnx):
+                if infer:
+                    took = in_child(inference.milliseconds, engine, routes.options_of(each.model))
+                    each.inference_milliseconds.append(took)
+                engine.unlink()
+
+
+def print_figures(comparisons: Sequence[Comparison]) -> None:
+    print("Each pair is hlo2trt / ONNX.\n")
+    columns: dict[str, Callable[[Comparison], str]] = {
+        "Model": lambda c: c.model.name,
+        "Time to engine, s": lambda c: c.cell("seconds", digits=2),
+        "Ratio": lambda c: f"{c.ratio('seconds'):.2f}",
+        "CPU time, s": lambda c: c.cell("cpu_seconds", digits=2),
+        "Layers": lambda c: c.cell("layers"),
+        "Activations, MB": lambda c: c.cell("activation_bytes", MB, 1),
+        "Engine, MB": lambda c: c.cell("engine_bytes", MB, 1),
+        "Peak memory, MiB": lambda c: c.cell("peak_bytes", MiB),
+    }
+    if comparisons[0].inference_milliseconds:
+        columns["Inference, ms"] = lambda c: " / ".join(
+            f"{each:.2f}" for each in c.inference_milliseconds
+        )
+    print_table([*columns], ([cell(c) for cell in columns.values()] for c in comparisons))
+
+
+def print_targets(comparisons: Sequence[Comparison]) -> bool:
+    def mean(figure: str) -> float:
+        return geometric_mean(c.ratio(figure) for c in comparisons)
+
+    def worst(figure: str) -> float:
+        return max(c.ratio(figure) for c in comparisons)
+
+    extra = max(ours - onnx for ours, onnx in (c.medians("peak_bytes") for c in comparisons))
+    targets = [
+        ("Time to engine, geometric mean", "{:.2f}x", mean("seconds"), 1.2),
+        ("Layers, worst model", "{:.2f}x", worst("layers"), 1.0),
+        ("Activation memory, worst model", "{:.2f}x", worst("activation_bytes"), 1.05),
+        ("Engine size, worst model", "{:.2f}x", worst("engine_bytes"), 1.05),
+        ("Peak memory, worst model", "{:+.0f} MiB", extra / MiB, 400),
+    ]
+    rows = [
+        (name, form.format(found), f"{form.format(most)}, {verdict(found <= most)}")
+        for name, form, found, most in targets
+    ]
+    rows.insert(1, ("CPU time, geometric mean", f"{mean('cpu_seconds'):.2f}x", "none"))
+    print_table(["Against ONNX", "Measured", "Target, at most"], rows)
+    return all(found <= most for *_, found, most in targets)
+
+
+def print_stages(comparisons: Sequence[Comparison]) -> None:
+    def seconds(runs: Sequence[Run], stages: Sequence[str]) -> list[str]:
+        return [f"{median(run.stages[stage] for run in runs):.2f}" for stage in stages]
+
+    print("Seconds by stage. Floor is the share of our time that the build stage takes.\n")
+    print_table(
+        ["Model", *map(str.capitalize, STAGES), "Floor", "ONNX parse", "ONNX build"],
+        (
+            [
+                c.model.name,
+                *seconds(c.ours, STAGES),
+                f"{median(run.stages['build'] / run.seconds for run in c.ours):.0%}",
+                *seconds(c.onnx, ("parse", "build")),
+            ]
+            for c in comparisons
+        ),
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="+", type=Path, metavar="FOLDER")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+
+    no_inference = in_child(inference.why_not)
+    with tempfile.TemporaryDirectory() as scratch:
+        routes.warm_up_onnx(Path(scratch))
+    comparisons = [Comparison(model) for model in arguments.models]
+    for repeat in range(arguments.repeats):
+        run_round(comparisons, infer=not no_inference and repeat == 0)
+
+    print_machine()
+    print(f"Medians of {arguments.repeats}.", end=" ")
+    if no_inference:
+        print("Inference was not timed, for want of a GPU.", end=" ")
+    print_figures(comparisons)
+    met = print_targets(comparisons)
+    print_stages(comparisons)
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,100 @@
+"""The two routes from an exported model to an engine, each measured once."""
+
+import gc
+import json
+import resource
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.measuring import in_child, request_engine
+from conversions.backends import backend
+from hlo2trt.options import Options
+from hlo2trt.report import Plan
+from tests.service.harness import Deployment
+
+_SMALLEST = """<ir_version: 10, opset_import: ["": 20]>
+square (float[4, 4] x) => (float[4, 4] y) { y = MatMul(x, x) }"""
+
+
+@dataclass
+class Run:
+    stages: dict[str, float]
+    cpu_seconds: float
+    layers: int
+    activation_bytes: int
+    engine_bytes: int
+    peak_bytes: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.stages.values())
+
+
+def options_of(model: Path) -> Options:
+    shapes = model / "shapes.json"
+    return Options(profiles=[json.loads(shapes.read_text())] if shapes.exists() else [])
+
+
+def through_service(service: Deployment, model: Path, engine: Path) -> Run:
+    served = request_engine(service, _paged_in(model / "module.mlirbc"), options_of(model), engine)
+    plan = Plan.model_validate_json(service.fetch({"id": served.build.id}, "plan").content)
+    (segment,) = plan.segments
+    assert segment.activation_bytes is not None and served.build.peak_memory_bytes
+    return Run(
+        served.stages,
+        served.cpu_seconds,
+        sum(segment.layers.values()),
+        segment.activation_bytes,
+        engine.stat().st_size,
+        served.build.peak_memory_bytes,
+    )
+
+
+def warm_up_onnx(scratch: Path) -> None:
+    """Makes this process to `through_onnx` what the warm parent is to a worker."""
+    in_child(_write_smallest, file := scratch / "smallest.onnx")
+    _from_onnx(file, Options(), scratch / "smallest.engine")
+    gc.freeze()
+
+
+def through_onnx(model: Path, engine: Path) -> Run:
+    return in_child(_from_onnx, _paged_in(model / "model.onnx"), options_of(model), engine)
+
+
+def _from_onnx(file: Path, options: Options, engine: Path) -> Run:
+    tool = backend(options.backend)
+    cpu_before, began = time.process_time(), time.perf_counter()
+    network = tool.new_network()
+    parser = tool.trt.OnnxParser(network, tool.builder.logger)
+    assert parser.parse_from_file(str(file)), tool.take_errors()
+    parsed = time.perf_counter()
+
+    names = [network.get_input(index).name for index in range(network.num_inputs)]
+    profiles = [dict(zip(names, each.values(), strict=True)) for each in options.profiles]
+    serialized = tool.build(network, tool.config(options, profiles, host=[]))
+    assert serialized is not None, tool.take_errors()
+    engine_bytes = engine.write_bytes(serialized)
+    assert tool.activation_bytes is not None
+    return Run(
+        {"parse": parsed - began, "build": time.perf_counter() - parsed},
+        time.process_time() - cpu_before,
+        network.num_layers,
+        tool.activation_bytes,
+        engine_bytes,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+    )
+
+
+def _write_smallest(file: Path) -> None:
+    import onnx  # Only in a child, or it would count towards the ONNX route's memory.
+
+    onnx.save(onnx.parser.parse_model(_SMALLEST), file)
+
+
+def _paged_in(file: Path) -> Path:
+    """So that neither route waits for the disk."""
+    with file.open("rb") as stream:
+        while stream.read(2**20):
+            pass
+    return file
