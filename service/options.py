@@ -75,11 +75,16 @@ def _shapes(text: str | None) -> dict[str, list[int]]:
     """trtexec's spelling: `in0:1x3x224x224,in1:1x8`."""
     shapes = {}
     for item in text.split(",") if text else ():
-        name, _, sizes = item.strip().rpartition(":")
+        quoted, _, sizes = item.strip().rpartition(":")
+        name = quoted.strip("'\"")
         lengths = [] if sizes == "scalar" else sizes.split("x")
-        if not name or not all(n.isdecimal() and len(n) < 20 for n in lengths):
+        if not (name and name.isprintable()) or not all(
+            n.isdecimal() and len(n) < 20 for n in lengths
+        ):
             raise InvalidOptionsError(f"{item!r} is not a shape. Write it as in0:1x3x224x224.")
-        shapes[name.strip("'\"")] = [int(n) for n in lengths]
+        if name in shapes:
+            raise InvalidOptionsError(f"{name} is given two shapes in {text!r}.")
+        shapes[name] = [int(n) for n in lengths]
     return shapes
 
 

@@ -42,10 +42,15 @@ def read_npz(path: _File, max_bytes: int | None = None) -> dict[str, NDArray[Any
         ) from error
 
 
-def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
+def open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    """Python decompresses a zip's other methods with no limit on memory."""
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"'{entry.filename}' is compressed with something other than deflate")
-    with archive.open(entry) as file:
+    return archive.open(entry)
+
+
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
+    with open_entry(archive, entry) as file:
         is_short = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
         shape, _, dtype = read_header(file)

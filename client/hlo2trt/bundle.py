@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,19 +12,21 @@ from typing import IO
 
 from pydantic import ValidationError
 
+from hlo2trt.arrays import open_entry
 from hlo2trt.errors import InvalidBundleError
+from hlo2trt.files import CHUNK_BYTES, StrPath
 from hlo2trt.manifest import FORMAT_VERSION, Manifest, Segment
 
 __all__ = ["Bundle"]
 
 _MOST_MANIFEST_BYTES = 256 * 2**20
-_CHUNK_BYTES = 2**20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 class Bundle:
     """A bundle's zip file or folder. It holds no file open, and checks all that it reads."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
         self.manifest = self._read_manifest()
 
@@ -36,7 +38,7 @@ class Bundle:
         """The same in pieces. A wrong checksum is raised after the last."""
         digest, length = hashlib.sha256(), 0
         with self._open(segment.file) as file:
-            while length <= segment.bytes and (chunk := file.read(_CHUNK_BYTES)):
+            while length <= segment.bytes and (chunk := file.read(CHUNK_BYTES)):
                 digest.update(chunk)
                 length += len(chunk)
                 yield chunk
@@ -82,14 +84,24 @@ class Bundle:
                 with (self.path / name).open("rb") as file:
                     yield file
             else:
-                with zipfile.ZipFile(self.path) as archive, archive.open(name) as member:
+                with (
+                    zipfile.ZipFile(self.path) as archive,
+                    _member(archive, name) as member,
+                ):
                     yield member
         except (FileNotFoundError, KeyError) as error:
             raise self._invalid(f"it has no {name}") from error
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        except _DAMAGE as error:
             raise self._invalid(f"it is damaged, or not a bundle's zip file ({error})") from error
         except OSError as error:
             raise self._invalid(str(error)) from error
 
     def _invalid(self, reason: str) -> InvalidBundleError:
         return InvalidBundleError(f"Cannot read the bundle {self.path}: {reason}.")
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    # A file manager zips an unpacked bundle together with its folder.
+    found = (re.fullmatch(r"(|[^/\\]+[/\\])manifest\.json", each) for each in archive.namelist())
+    folders = [match[1] for match in found if match]
+    return open_entry(archive, archive.getinfo(folders[0] + name if len(folders) == 1 else name))

@@ -5,6 +5,42 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+__all__ = [
+    "BlobMissingError",
+    "BuildCancelledError",
+    "BuildLimitError",
+    "BuilderCrashedError",
+    "BuilderError",
+    "Cause",
+    "CheckFailedError",
+    "ChecksumError",
+    "ConflictError",
+    "Error",
+    "EvictedError",
+    "ForbiddenError",
+    "IdempotencyError",
+    "InvalidBoundsError",
+    "InvalidBundleError",
+    "InvalidInputError",
+    "InvalidModuleError",
+    "InvalidOptionsError",
+    "InvalidRequestError",
+    "InvalidWeightsError",
+    "LimitExceededError",
+    "NotFoundError",
+    "PreconditionError",
+    "Problem",
+    "QueueFullError",
+    "RangeError",
+    "RuntimeUnavailableError",
+    "StorageFullError",
+    "TargetUnavailableError",
+    "UnauthorizedError",
+    "UnavailableError",
+    "UnsupportedError",
+    "WorkerLostError",
+]
+
 
 class Cause(BaseModel):
     """One reason for a problem, at its place in the module where it has one."""
@@ -68,6 +104,7 @@ class Error(Exception):
     def problem(self) -> Problem:
         first = self.causes[0] if self.causes else Cause(message="")
         return Problem(
+            type=f"/docs#{self.code}",  # `about:blank` would allow no title but the status's own.
             title=self.title,
             status=self.status,
             code=self.code,
@@ -177,6 +214,10 @@ class BuilderCrashedError(Error):
 
 class WorkerLostError(Error):
     code, status, title = "worker_lost", 500, "The build was interrupted too often"
+
+
+class PreconditionError(Error):
+    code, status, title = "precondition_failed", 412, "The file does not match If-Match"
 
 
 class RangeError(Error):

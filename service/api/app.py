@@ -25,7 +25,7 @@ Errors are RFC 9457 problem details with a stable `code`.
 
 
 def create_app(runtime: Runtime) -> FastAPI:
-    app = _routes()
+    app = routes()
     app.state.runtime = runtime
     app.state.metrics = metrics = Metrics(runtime.jobs)
     app.add_middleware(Envelope, metrics=metrics)
@@ -33,7 +33,8 @@ def create_app(runtime: Runtime) -> FastAPI:
     return app
 
 
-def _routes() -> FastAPI:
+def routes() -> FastAPI:
+    """Enough to describe the API, but not to serve it."""
     app = FastAPIOffline(
         title="hlo2trt",
         version=__version__,

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from hlo2trt.errors import EvictedError, RangeError
+from hlo2trt.errors import EvictedError, PreconditionError, RangeError
 from service.api import problems
 from service.jobs.system import Jobs
 from service.storage import archive
@@ -38,7 +38,7 @@ def described(media_type: str = BINARY, model: str | None = None) -> problems.Re
         },
         206: {"description": "The range that was asked for."},
         304: {"description": "It matches If-None-Match."},
-        **problems.problems(404, 409, 410, 416),
+        **problems.problems(404, 409, 410, 412, 416),
     }
 
 
@@ -52,9 +52,11 @@ def hold(jobs: Jobs, parts: Sequence[archive.Part]) -> None:
 def serve(request: Request, jobs: Jobs, download: Download) -> Response:
     hold(jobs, download.parts)
     size, etag = archive.length(download.parts), f'"{download.sha256}"'
-    held = re.findall(r'"[^"]*"|\*', request.headers.get("if-none-match", ""))
-    if request.method != "POST" and {etag, "*"}.intersection(held):
-        return Response(status_code=304, headers={"ETag": etag})
+    if request.method != "POST":
+        if (wanted := _tags(request, "if-match")) and wanted.isdisjoint({etag, "*"}):
+            raise PreconditionError(f"The file's ETag is {etag}.")
+        if _tags(request, "if-none-match") & {etag, f"W/{etag}", "*"}:
+            return Response(status_code=304, headers={"ETag": etag})
     headers = {
         "ETag": etag,
         "Repr-Digest": f"sha-256=:{base64.b64encode(bytes.fromhex(download.sha256)).decode()}:",
@@ -76,9 +78,14 @@ def serve(request: Request, jobs: Jobs, download: Download) -> Response:
     )
 
 
+def _tags(request: Request, header: str) -> set[str]:
+    return {tag.strip() for line in request.headers.getlist(header) for tag in line.split(",")}
+
+
 def _asked_range(request: Request, etag: str, size: int) -> range | None:
     """None for the whole file, which is a lawful answer to several ranges or a malformed one."""
-    match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", request.headers.get("range", ""))
+    asked = request.headers.get("range", "").lower()
+    match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", asked)
     if not match or request.method != "GET" or request.headers.get("if-range", etag) != etag:
         return None
     first, last = match.groups()

@@ -56,7 +56,9 @@ async def events(service: Runtime, build_id: str, after: int) -> AsyncIterator[s
                     data = "".join(f"data: {line}\n" for line in text.splitlines())
                     news, after = f"{news}id: {number}\nevent: log\n{data}\n", number
                 if build != told:
-                    news, told = f"{news}event: build\ndata: {build.model_dump_json()}\n\n", build
+                    # Some readers, such as httpx's, also end a line at U+2028 and its kin.
+                    data = build.model_dump_json(ensure_ascii=True)
+                    news, told = f"{news}event: build\ndata: {data}\n\n", build
                 if build.finished:
                     news += f"event: end\ndata: {build.status}\n\n"
                 if news or time.monotonic() - told_at > KEEP_ALIVE_SECONDS:

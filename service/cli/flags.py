@@ -79,6 +79,9 @@ def read_document(given: str | None) -> dict[str, Any]:
     if given is None or given.lstrip().startswith(("{", "[")):
         return read_json(given, InvalidOptionsError, "The options")
     try:
-        return read_json(Path(given).read_bytes(), InvalidOptionsError, given)
+        content = Path(given).read_bytes()
     except OSError as error:
         raise InvalidOptionsError(f"--options {given}: {error.strerror}.") from None
+    if not content.strip():  # As a step that failed to write it leaves it.
+        raise InvalidOptionsError(f"--options {given}: the file is empty. Write {{}} for none.")
+    return read_json(content, InvalidOptionsError, given)

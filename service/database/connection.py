@@ -8,8 +8,11 @@ from pathlib import Path
 
 import alembic.command
 import alembic.config
+import alembic.util
 import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
+
+from hlo2trt.errors import UnavailableError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = int.from_bytes(b"hlo2trt")
@@ -62,7 +65,12 @@ class Database:
             if not self._is_sqlite:
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             config.attributes["connection"] = connection
-            alembic.command.upgrade(config, "head")
+            try:
+                alembic.command.upgrade(config, "head")
+            except alembic.util.CommandError as error:
+                raise UnavailableError(
+                    f"The database is that of a later release; upgrade hlo2trt. ({error})"
+                ) from None
 
     def close(self) -> None:
         self._engine.dispose()

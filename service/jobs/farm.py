@@ -6,6 +6,7 @@ one is replaced as soon as the table is seen to hold more builds than the broker
 """
 
 import hashlib
+import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,26 +28,36 @@ def _queue_name(lane: Lane) -> str:
     return f"hlo2trt.{lane.backend}{gpu}"
 
 
+def celery_app(url: str) -> Celery:
+    app = Celery("hlo2trt", broker=url)
+    app.conf.update(
+        # Another program's CELERY_BROKER_URL would outrank `broker`, but not these.
+        broker_read_url=url,
+        broker_write_url=url,
+        # Left to itself, Celery accepts any certificate.
+        broker_use_ssl=url.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+        # Acknowledged on receipt: a late acknowledgement would have Redis deliver a long build
+        # again after the visibility timeout, and a dead worker's build no sooner than that.
+        task_acks_late=False,
+        # A busy worker must not hold tickets that an idle one could use.
+        worker_disable_prefetch=True,
+        worker_prefetch_multiplier=1,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_transport_options={"socket_connect_timeout": 3, "socket_timeout": 5},
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+    )
+    return app
+
+
 class Broker:
     def __init__(self, jobs: Jobs) -> None:
         assert jobs.settings.broker_url
         self._jobs = jobs
-        self._app = Celery("hlo2trt", broker=jobs.settings.broker_url.get_secret_value())
-        self._app.conf.update(
-            # Acknowledged on receipt: a late acknowledgement would have Redis deliver a long build
-            # again after the visibility timeout, and a dead worker's build no sooner than that.
-            task_acks_late=False,
-            # A busy worker must not hold tickets that an idle one could use.
-            worker_disable_prefetch=True,
-            worker_prefetch_multiplier=1,
-            task_ignore_result=True,
-            task_publish_retry=False,
-            broker_connection_max_retries=None,
-            broker_connection_retry_on_startup=True,
-            broker_transport_options={"socket_connect_timeout": 3, "socket_timeout": 5},
-            worker_enable_remote_control=False,
-            worker_hijack_root_logger=False,
-        )
+        self._app = celery_app(jobs.settings.broker_url.get_secret_value())
 
     def probe(self) -> None:
         with self._app.connection_for_write() as connection:

@@ -67,6 +67,7 @@ class S3Store:
     @_as_outage()
     def probe(self) -> None:
         self._bucket.put("probe", b"probe")
+        self.size("absent")  # Without s3:ListBucket, S3 says 403 of a missing key, and not 404.
 
 
 class _ObjectReader:

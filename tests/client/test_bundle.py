@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 import zipfile
 
@@ -69,3 +70,30 @@ def test_a_missing_or_truncated_file_is_reported(tmp_path):
     path.write_bytes(write_bundle(path, MANIFEST, {"0.bin": b"engine"}).read_bytes()[:-30])
     with pytest.raises(InvalidBundleError, match="damaged"):
         Bundle(path)
+
+
+@pytest.mark.parametrize("folder", ["my model/", "model\\"])
+def test_it_may_be_zipped_again_with_its_folder(tmp_path, folder):
+    with zipfile.ZipFile(path := tmp_path / "again.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(f"{folder}manifest.json", MANIFEST.model_dump_json().encode("utf-16"))
+        archive.writestr(f"{folder}0.bin", b"engine")
+        archive.writestr(f"__MACOSX/{folder}._manifest.json", b"\0\5")
+    assert Bundle(path).read(MANIFEST.segments[0]) == b"engine"
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA])
+def test_a_damaged_zip_is_refused_or_read_rightly(tmp_path, method):
+    with zipfile.ZipFile(path := tmp_path / "bundle.zip", "w", method) as archive:
+        archive.writestr(zipfile.ZipInfo("manifest.json"), MANIFEST.model_dump_json(), method)
+        archive.writestr(zipfile.ZipInfo("0.bin"), b"engine", method)
+    whole, dice, refused = path.read_bytes(), random.Random(method), 0
+    for _ in range(400):
+        damaged, at = bytearray(whole), dice.randrange(len(whole))
+        damaged[at : at + dice.choice([0, 1, 1, 1, 4])] = dice.randbytes(dice.choice([0, 1, 1, 4]))
+        path.write_bytes(damaged)
+        try:
+            bundle = Bundle(path)
+            assert (bundle.manifest, bundle.read(MANIFEST.segments[0])) == (MANIFEST, b"engine")
+        except InvalidBundleError:
+            refused += 1
+    assert refused > 200

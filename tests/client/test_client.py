@@ -198,3 +198,8 @@ def test_a_build_outlasts_a_restart_of_the_service(service, tmp_path):
         ended = client.wait(build, progress=lambda _: None)
     restart.join()
     assert (ended.status, ended.attempts) == ("succeeded", 2)
+
+
+def test_progress_survives_a_line_separator_in_a_label(client):
+    labels = {"note": "one\u2028two\x85three"}
+    assert client.build(tiny(), labels=labels, progress=lambda _: None).labels == labels

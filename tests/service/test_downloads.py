@@ -45,3 +45,21 @@ def test_ranges_give_exactly_their_bytes(service, build, what):
 def test_a_file_name_stays_a_name(service, build):
     disposition = service.fetch(build, "engine").headers["Content-Disposition"]
     assert disposition == "attachment; filename*=UTF-8''m%C3%B6del.engine"
+
+
+def test_conditions_are_read_as_rfc_9110_says(service, build):
+    etag = service.fetch(build, "engine").headers["ETag"]
+    for header, value, status in [
+        ("If-Match", f'"other", {etag}', 200),
+        ("If-Match", "*", 200),
+        ("If-Match", '"other"', 412),
+        ("If-Match", f"W/{etag}", 412),
+        ("If-None-Match", f'"other", W/{etag}', 304),
+        ("If-None-Match", '"*"', 200),
+        ("Range", "Bytes=0-9", 206),
+    ]:
+        assert service.fetch(build, "engine", headers={header: value}).status_code == status, value
+
+
+def test_a_problem_with_its_own_title_has_its_own_type(service):
+    assert service.fetch({"id": "absent"}, "engine").json()["type"] == "/docs#not_found"
