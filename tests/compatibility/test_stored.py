@@ -1,0 +1,94 @@
+"""What the first release stored. Never write these fixtures again: add newer ones beside them."""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hlo2trt
+from hlo2trt.runner.xla import XlaSegment
+from service.database import Database
+from tests.service.harness import Deployment
+
+STORED = Path(__file__).with_name("stored")
+REPLIES = json.loads((STORED / "data-1.json").read_text())
+
+
+def kept(then, now):
+    """`now` without the fields that have been added since `then`."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: kept(then[key], now[key]) for key in then.keys() & now.keys()}
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return [kept(*pair) for pair in zip(then, now)]
+    return now
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("upgraded")
+    shutil.unpack_archive(STORED / "data-1.zip", folder / "api-0/data")
+    with Deployment(folder, max_age_seconds=1e12) as deployment:
+        yield deployment
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_a_stored_build_is_told_and_downloaded_as_it_was(service, name):
+    build, downloads = REPLIES[name]["build"], REPLIES[name]["downloads"]
+    assert kept(build, service.get(build)) == build
+    replies = {what: service.fetch(build, what).raise_for_status() for what in downloads}
+    assert {what: hashlib.sha256(r.content).hexdigest() for what, r in replies.items()} == downloads
+
+
+def test_labels_and_idempotency_keys_still_find_their_build(service):
+    build = REPLIES["tiny.mlir"]["build"]
+    page = service.http.get("/v1/builds", params={"label": "team=vision"}).json()
+    assert [each["id"] for each in page["builds"]] == [build["id"]]
+    request = {key: build[key] for key in ("module", "samples", "options", "name", "labels")}
+    repeat = service.http.post("/v1/builds", json=request, headers={"Idempotency-Key": "first"})
+    assert repeat.json()["id"] == build["id"]
+
+
+def test_a_build_that_was_queued_is_built(service):
+    (waiting,) = service.http.get("/v1/builds", params={"search": "waiting"}).json()["builds"]
+    assert service.finish(waiting)["status"] == "succeeded"
+
+
+def test_a_later_releases_database_is_refused(tmp_path):
+    shutil.unpack_archive(STORED / "data-1.zip", tmp_path)
+    with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'later'")
+    with (
+        closing(Database(f"sqlite:///{tmp_path / 'jobs.sqlite'}")) as database,
+        pytest.raises(hlo2trt.Error, match="upgrade hlo2trt"),
+    ):
+        database.migrate()
+
+
+def test_the_bundle_opens_whole():
+    bundle = hlo2trt.Bundle(STORED / "bundle-1.zip")
+    bundle.verify()
+    with zipfile.ZipFile(bundle.path) as archive:
+        written = json.loads(archive.read("manifest.json"))
+    assert kept(written, bundle.manifest.model_dump(mode="json")) == written
+    assert [segment.backend for segment in bundle.manifest.segments] == ["tensorrt", "xla"]
+
+
+def test_the_bundles_wiring_formulas_and_xla_segment_still_run():
+    """Its engine computes tanh and needs a GPU, so NumPy supplies that segment's result."""
+    bundle = hlo2trt.Bundle(STORED / "bundle-1.zip")
+    engine, fft = bundle.manifest.segments
+
+    def tanh(inputs, profile):
+        return {engine.outputs[0].name: np.tanh(inputs["in0"])}
+
+    model = hlo2trt.Model(bundle.manifest, [tanh, XlaSegment(fft, bundle.read(fft))])
+    signal = np.linspace(-2, 2, 24, dtype=np.float32).reshape(3, 8)
+    np.testing.assert_allclose(model(signal)[0], np.fft.rfft(np.tanh(signal)), atol=1e-5)
+    with pytest.raises(hlo2trt.errors.InvalidInputError):
+        model(np.zeros((5, 8), np.float32))
