@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from conversions.backends import Backend
-from conversions.emulations import EMULATIONS
+from conversions.emulations import EMULATIONS, branches
 from conversions.network import Network
 from conversions.ops import CONVERTERS
 from conversions.tensors import LARGEST_RANK, TRT_NAMES, Refusal, Tensor, carrier
@@ -23,10 +23,12 @@ from plan.graph.types import F8, F32, MLIR_NAME, TensorType
 from plan.raising.definitions import DEFINITIONS
 from plan.segmentation.boundaries import engine_dtype
 from plan.segmentation.segments import Segment, engine_can_take
+from plan.simplify.builder import Rules
 from plan.simplify.expansion import Expansion, expand
 
 _MOST_LAYERS_FOR_ONE_OP = 20_000
 _MOST_SCRATCH_BYTES, _MOST_GROWTH = 2**32, 64
+_WHEN_REFUSED = Rules(DEFINITIONS, branches.rules)
 _TAKES_FP8 = {n.CONSTANT, n.QUANTIZE, n.DEQUANTIZE}
 
 
@@ -130,7 +132,7 @@ class Conversion:
             try:
                 results = self._native(op)
             except Refusal:
-                if not (found := expand(op, DEFINITIONS, self.facts)):
+                if not (found := expand(op, _WHEN_REFUSED, self.facts)):
                     raise
                 results = self._expanded(op, found)
         self.tensors.update(zip(op.results, results))

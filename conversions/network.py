@@ -36,7 +36,7 @@ class Network:
         self.label = ""
         """What new layers are named after."""
         self.running: Tensor | None = None
-        """A boolean that is true in the innermost loop or branch, and belongs to it."""
+        """The predicate of the innermost loop."""
         self.sizes = Sizes(self, read_size)
         self._buffers: list[Array] = []  # TensorRT neither copies weights nor keeps them alive
         self._branches = [_Branch()]

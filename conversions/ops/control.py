@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from conversions.network import Network
 from conversions.ops.registry import converts
-from conversions.tensors import ITensor, Tensor
+from conversions.tensors import ITensor, Refusal, Tensor
 from plan.analysis.expressions import static
 from plan.graph import names as n
-from plan.graph.ssa import Op, Region, Value
+from plan.graph.ssa import Op, Value
 from plan.graph.types import BOOL
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def while_(conversion: Conversion, op: Op, *initial: Tensor) -> list[ITensor]:
     """The predicate is carried, since TensorRT's own may be neither invariant nor a conditional."""
     net, (condition, body) = conversion.net, op.regions
     enters = net.get(conversion.region(condition, initial)[0])
-    if net.running is not None:  # ties this loop to the loop or branch around it
+    if net.running is not None:  # ties this loop to the one around it
         enters = net.binary("AND", enters, net.running)
     starts = [enters, *map(net.get, initial)]
     loop = net.definition.add_loop()
@@ -46,25 +45,20 @@ def while_(conversion: Conversion, op: Op, *initial: Tensor) -> list[ITensor]:
 
 @converts(n.CASE)
 def case(conversion: Conversion, op: Op, index: Tensor) -> list[ITensor]:
-    """Only heavy work at the top level is worth a conditional, which the builder takes badly.
-
-    Elsewhere every branch runs and one is selected. That is safe, as no op can fault, and a loop
-    in a branch that is not taken makes no step.
-    """
-    net, results = conversion.net, list[ITensor]()
+    """A conditional for each branch, which hands on the results so far if it is not taken."""
+    net, inner = conversion.net, [each for branch in op.regions for each in branch.walk()]
+    if net.running or any(map(_is_fragile, inner)) or not any(x.name in _HEAVY for x in inner):
+        raise Refusal("only heavy work at the top level is worth a conditional")
+    results = [net.get(_zeros(net, result)) for result in op.results]
     for position, branch in enumerate(op.regions):
-        taken = _is_taken(net, index, position)
-        names = {inner.name for inner in branch.walk()}
-        if net.running is None and names & _HEAVY and not any(map(_is_fragile, branch.walk())):
-            before = results or [net.get(_zeros(net, result)) for result in op.results]
-            results = _conditional(conversion, taken, branch, before)
-            continue
-        outer = net.running
-        net.running = _both(net, taken, outer)
-        found = [*map(net.get, conversion.region(branch, []))]
-        net.running = outer
-        tests = [net.reshaped(taken, (1,) * result.rank) for result in op.results]
-        results = [net.add("select", *row) for row in zip(tests, found, results)] or found
+        conditional = net.definition.add_if_conditional()
+        conditional.set_condition(
+            net.binary("EQUAL", index, net.constant(np.array(position, index.dtype)))
+        )
+        with net.branch(conditional):
+            found = [net.add("identity", x) for x in conversion.region(branch, [])]
+        kept = [net.add("identity", conditional.add_input(x).get_output(0)) for x in results]
+        results = [conditional.add_output(*pair).get_output(0) for pair in zip(found, kept)]
     return results
 
 
@@ -76,17 +70,6 @@ def _is_fragile(op: Op) -> bool:
     return static(starts) is None or op.name in _MAY_LOOP
 
 
-def _is_taken(net: Network, index: Tensor, position: int) -> Tensor:
-    def make() -> ITensor:
-        return net.binary("EQUAL", index, net.constant(np.array(position, index.dtype)))
-
-    return index if index.dtype == BOOL and position else Tensor((), BOOL, make=make)
-
-
-def _both(net: Network, a: Tensor, b: Tensor | None) -> Tensor:
-    return Tensor((), BOOL, make=lambda: net.binary("AND", a, b)) if b else a
-
-
 def _zeros(net: Network, like: Value) -> Tensor:
     zero, still = np.zeros((1,) * like.rank, like.dtype), (0,) * like.rank
     x = Tensor(zero.shape, like.dtype, array=zero)
@@ -95,15 +78,3 @@ def _zeros(net: Network, like: Value) -> Tensor:
         if still
         else x
     )
-
-
-def _conditional(
-    conversion: Conversion, taken: Tensor, branch: Region, otherwise: Sequence[ITensor]
-) -> list[ITensor]:
-    net = conversion.net
-    conditional = net.definition.add_if_conditional()
-    conditional.set_condition(net.get(taken))
-    with net.branch(conditional):
-        found = [net.add("identity", x) for x in conversion.region(branch, [])]
-    kept = [net.add("identity", conditional.add_input(x).get_output(0)) for x in otherwise]
-    return [conditional.add_output(*pair).get_output(0) for pair in zip(found, kept)]

@@ -65,6 +65,8 @@ def compare(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
 
 @converts(n.SELECT)
 def select(net: Network, op: Op, test: Tensor, if_true: Tensor, if_false: Tensor) -> ITensor:
+    if if_true.shape == if_false.shape == op.result.shape and net.get(if_true) is net.get(if_false):
+        return net.get(if_true)  # a select between equal tensors crashes the builder
     return net.add("select", test, if_true, if_false)
 
 

@@ -1,6 +1,7 @@
 """The variables that a module's inputs bring, and the range of each in every profile."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -210,9 +211,10 @@ class InputBounds:
             for point in POINTS:
                 sizes = at_point(profile, point)
                 if substitute(requirement.test, sizes) == 0:
-                    used = sorted(symbol.text for symbol in symbols([requirement.test]))
+                    words = re.findall(r"\w+", f"{requirement.test} {requirement.message}")
                     where = ", ".join(
-                        f"{x} ({self._place(x)}) is {sizes[x]}" for x in used if x in sizes
+                        f"{name} ({self._place(name)}) is {sizes[name]}"
+                        for name in sorted(sizes.keys() & {*words})
                     )
                     raise InvalidBoundsError.because(
                         requirement.origin.cause(requirement.message.rstrip(".") + "."),

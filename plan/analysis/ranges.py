@@ -74,7 +74,7 @@ class Ranges:
         while (grown := list(map(_widen, tested, step(tested), op.operands))) != tested:
             tested = grown
         tested = step(tested)  # one more step takes back most of what widening gave away
-        return tested, outside._when_true(condition, tested)
+        return tested, _counted(body, start, outside._when_true(condition, tested))
 
     def _through(self, region: Region, arguments: Sequence[Interval | None]) -> "Ranges":
         inside = Ranges(self)
@@ -100,6 +100,24 @@ class Ranges:
                     inside[small] = Interval(below.lo, min(below.hi, above.hi - gap))
                     inside[large] = Interval(max(above.lo, below.lo + gap), above.hi)
         return [known and inside[value] for known, value in zip(tested, condition.arguments)]
+
+
+def _counted(
+    body: Region, start: Sequence[Interval | None], inside: list[Interval | None]
+) -> list[Interval | None]:
+    """Bounds every counter by the number of steps that any of them can take without wrapping."""
+    counters = {}
+    for index, (argument, result) in enumerate(zip(body.arguments, body.results)):
+        step, first, now = result.made_by(n.ADD), start[index], inside[index]
+        if step and step.operands[0] is argument and first and now and not argument.rank:
+            if (stride := step.operands[1].scalar or 0) > 0:
+                counters[index] = (first, now, stride, now.hi + stride in full_range(result.dtype))
+    trips = [(now.hi - first.lo) // by for first, now, by, safe in counters.values() if safe]
+    for index, (first, now, stride, _) in counters.items() if trips else ():
+        reach = first + Interval(0, max(min(trips), 0) * stride)
+        if reach.within(full_range(body.arguments[index].dtype)):
+            inside[index] = now & reach
+    return inside
 
 
 def _widen(old: Interval | None, new: Interval | None, value: Value) -> Interval | None:

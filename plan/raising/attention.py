@@ -10,18 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plan.analysis.expressions import product, static, substitute, symbols
+from plan.analysis.expressions import product, static
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BF16, F16, F32, is_float
 from plan.raising.masks import ABSORBING, for_f16, guarded_softmax, is_causal
 from plan.raising.matching import either_way, note_nan, scaled
+from plan.raising.moves import Trial
 from plan.simplify import emit
 from plan.simplify.builder import Rules, active
 from plan.simplify.layout import unbroadcast
 
 rules = Rules()
-_MOST_STEPS, _MOST_ROWS = 14, 2**24
+_MOST_STEPS = 14
 
 
 class Step(NamedTuple):
@@ -137,31 +138,20 @@ def _moved(x: Value, step: Step) -> Value:
 
 
 def _keeps_batches(path: Sequence[Step]) -> bool:
-    """Whether the moves only shuffle rows within each batch. Variables take distinct sizes."""
+    """Whether the moves only shuffle rows within each batch."""
     first, last = path[0].scores, path[-1].op.result
     moves = [step for step in path if step.op.name in n.MOVES]
     if product(first.shape[:-2]) != product(last.shape[:-2]):
         return False
     if not moves:
         return True
-    used = symbols(size for step in moves for size in step.op.result.shape + first.shape)
-    point = {name: 3 + 2 * index for index, name in enumerate(sorted(x.text for x in used))}
-
-    def rows(x: Value, axis: int) -> tuple[int, ...]:
-        return static(substitute(size, point) for size in emit.replaced(x.shape, axis, 1)) or (0,)
-
-    shape = rows(first, first.rank - 1)
-    if math.prod(shape) > _MOST_ROWS or min(shape) < 1:
+    trial = Trial([first, *(step.op.result for step in moves)])
+    if (rows := trial.numbered((*first.shape[:-1], 1))) is None:
         return False
-    start = moved = np.arange(math.prod(shape)).reshape(shape) // shape[-2]
-    for step in moves:
-        if step.op.name == n.TRANSPOSE:
-            moved = moved.transpose(step.op.attrs["permutation"])
-        elif math.prod(shape := rows(step.op.result, step.axis)) == moved.size:
-            moved = moved.reshape(shape)
-        else:
-            return False
-    return np.array_equal(start.ravel(), moved.ravel())
+    batches = rows // rows.shape[-2]
+    shapes = [emit.replaced(step.op.result.shape, step.axis, 1) for step in moves]
+    moved = trial.moved(batches, [step.op for step in moves], shapes)
+    return moved is not None and np.array_equal(batches.ravel(), moved.ravel())
 
 
 def _layer(q: Value, k: Value, v: Value, mask: Value) -> Value | None:

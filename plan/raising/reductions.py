@@ -7,11 +7,12 @@ import numpy as np
 
 from plan.analysis.expressions import Dim, bounds, product
 from plan.graph import names as n
-from plan.graph.bodies import identity, plain_reduction
+from plan.graph.bodies import combiner, identity, plain_reduction
 from plan.graph.ssa import Op, Region, Value
 from plan.graph.types import BOOL, Array, is_float
 from plan.graph.windows import Window
 from plan.raising.matching import counts_along, note_nan
+from plan.raising.moves import Trial, before_moves
 from plan.simplify import emit, folding
 from plan.simplify.arithmetic import is_close
 from plan.simplify.builder import Rules
@@ -52,9 +53,24 @@ def _shifted_sum(total: Value) -> tuple[Value, Value, int] | None:
         return None
     x, top = shift.operands
     axes = total.op.attrs["axes"]
-    if not top.op or plain_reduction(top.made_by(n.REDUCE), n.MAXIMUM) is not x:
-        return None
-    return (terms, x, axes[0]) if top.op.attrs["axes"] == axes and len(axes) == 1 else None
+    return (terms, x, axes[0]) if len(axes) == 1 and _is_row_maximum(top, x, axes[0]) else None
+
+
+def _is_row_maximum(top: Value, x: Value, axis: int) -> bool:
+    """`vmap` may take the maximum in one layout and subtract it in another."""
+    peak, peak_moves = before_moves(top)
+    source = plain_reduction(peak.made_by(n.REDUCE), n.MAXIMUM)
+    if not source or not peak.op or top.shape != emit.reduced(x.shape, [axis]):
+        return False
+    if source is x and peak is top:
+        return bool(peak.op.attrs["axes"] == (axis,))
+    start, moves = before_moves(x, until=source)
+    trial = Trial([source, *(move.result for move in moves + peak_moves)])
+    if start is not source or (rows := trial.numbered(peak.shape)) is None:
+        return False
+    spread = trial.moved(np.broadcast_to(rows, trial.sizes(source.shape)), moves)
+    peaks = trial.moved(rows, peak_moves)
+    return spread is not None and peaks is not None and bool((spread == peaks).all())
 
 
 @rules.on(n.DIVIDE)
@@ -90,6 +106,13 @@ def cumulative_sum(op: Op, x: Value, *others: Value) -> Value | None:
     if plain_reduction(op, n.ADD) and (scan := scan_of(op)):
         return emit.op(n.CUMULATIVE_SUM, [x], x.shape, axis=scan[0], reverse=scan[1])
     return None
+
+
+@rules.on(n.REDUCE_WINDOW)
+def max_pooling(op: Op, x: Value, *others: Value) -> None:
+    """Already in the layer's form, so there is only the note to make."""
+    if is_float(x.dtype) and combiner(op.regions[0]) in (n.MAXIMUM, n.MINIMUM) and not scan_of(op):
+        note_nan("pooling")
 
 
 @rules.on(n.REDUCE)

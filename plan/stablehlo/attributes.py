@@ -39,6 +39,8 @@ def tensor_types(type: Any) -> list[TensorType]:
     """One type, or the leaves of a tuple. Scalars are tensors of rank 0."""
     if isinstance(type, ir.TupleType):
         return [leaf for i in range(type.num_types) for leaf in tensor_types(type.get_type(i))]
+    if future := re.fullmatch(r"!stablehlo\.future<(.*)>", str(type)):
+        return tensor_types(ir.Type.parse(f"tuple<{future[1]}>", type.context))
     shape: tuple[int, ...] = ()
     if isinstance(type, ir.RankedTensorType):
         shape, type = tuple(max(size, UNKNOWN) for size in type.shape), type.element_type

@@ -155,6 +155,7 @@ def pad(dice, x):
 
 
 def dynamic_slice(dice, x):
+    dice.axis(x)  # MLIR cannot parse what it prints for rank 0
     starts, sizes = list(dice.indices(x, (x.ndim,))), [at_most(dice, size) for size in x.shape]
     return dice.pick(
         lax.dynamic_slice(x, starts, sizes),
@@ -261,12 +262,18 @@ def convolution(dice, x):
     )
 
 
+def mix(dice, x):
+    return (
+        x.astype("float32").clip(-9, 9) @ dice.array(x.shape[-1:] * 2, "float32") if x.ndim else x
+    )
+
+
 def _same_type(dice):
     seed = dice.number(0, 2**30)
 
     def function(x):
         inner = Dice(seed)
-        keeps_shape = [unary, binary, clip, loop, branch, *[cumulate, count] * bool(x.ndim)]
+        keeps_shape = [mix, unary, binary, clip, loop, branch, *[cumulate, count] * bool(x.ndim)]
         return tamed(inner.pick(*keeps_shape)(inner, x).astype(x.dtype))
 
     return function

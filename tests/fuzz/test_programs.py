@@ -16,7 +16,7 @@ from tests.harness import assert_matches_xla, assert_same, read
 def test_the_engine_computes_what_xla_does(seed):
     given = program(seed)
     first, *others = given.samples
-    assert_matches_xla(given.text, *first, also=others, whole=False, **given.options)
+    assert_matches_xla(given.text, *first, also=others, **given.options)
 
 
 def test_with_random_ops_in_the_fallback_the_plan_computes_the_same(seed):

@@ -33,6 +33,11 @@ def unchanged(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
     return operands
 
 
+@lowers("async_start", "async_done")
+def asynchronous(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+    return at.inline(op.regions[0], operands) if op.regions else operands
+
+
 @lowers("sdy.sharding_group")
 def sharding_group(at: Lowering, op: Op, x: Value) -> Sequence[Value]:
     return []

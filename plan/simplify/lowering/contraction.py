@@ -42,6 +42,21 @@ def dot(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
     return _contract(at, op, lhs, rhs, (), (), (lhs.rank - 1,), (0,))
 
 
+@lowers("einsum")
+def einsum(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
+    match = re.fullmatch(r"(\w*),(\w*)->(\w*)", op.attrs["einsum_config"].replace(" ", ""))
+    left, right, out = match.groups() if match else ("", "", "")
+    batch, summed = (
+        [x for x in left if x in right and (x in out) == kept] for kept in (True, False)
+    )
+    labels = [*batch, *(x for x in left + right if x not in batch + summed)]
+    distinct = (len(set(left)), len(set(right))) == (len(left), len(right)) == (lhs.rank, rhs.rank)
+    if not match or not distinct or sorted(labels) != sorted(out):
+        raise at.refuse("it is not a plain product of two tensors; use dot_general")
+    axes = [[side.index(x) for x in group] for group in (batch, summed) for side in (left, right)]
+    return emit.transpose(_contract(at, op, lhs, rhs, *axes), [labels.index(x) for x in out])
+
+
 def _contract(at: Lowering, op: Op, lhs: Value, rhs: Value, *axes: Sequence[int]) -> Value:
     lhs_batch, rhs_batch, lhs_summed, rhs_summed = axes
     paired = dict(zip([*rhs_batch, *rhs_summed], [*lhs_batch, *lhs_summed]))

@@ -106,3 +106,16 @@ def test_a_carried_value_may_not_grow():
       return %0 : tensor<?xf32> }"""
     with pytest.raises(Error, match=r"m.mlir:2:.*while needs 2\*batch to equal batch"):
         plan_of(module, dims={"batch": "1:4"})
+
+
+def test_equal_branches_do_not_crash_the_builder():
+    assert_matches_xla(lambda p, x: lax.cond(p, lambda: -x, lambda: -x), np.True_, normal(2, 3))
+
+
+def test_heavy_branches_are_conditionals():
+    def function(p, x):
+        return lax.cond(p, lambda: (x @ normal(3, 3), x.sum()), lambda: (x, np.float32(1)))
+
+    samples = [(np.bool_(p), normal(n, 3)) for p, n in ((True, 2), (False, 4))]
+    built = assert_matches_xla(function, *samples[0], shapes=["", "n, 3"], also=samples[1:])
+    assert "CONDITION" in built.layers

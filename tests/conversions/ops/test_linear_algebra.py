@@ -42,7 +42,8 @@ def test_convolution_with_unknown_sizes():
 )
 def test_triangular_solve(left, lower, transposed):
     attributes = (
-        f"left_side = {flag(left)}, lower = {flag(lower)}, unit_diagonal = {flag(left == lower)}, transpose_a = "
+        f"left_side = {flag(left)}, lower = {flag(lower)}, "
+        f"unit_diagonal = {flag(left == lower)}, transpose_a = "
         f"#stablehlo<transpose {'TRANSPOSE' if transposed else 'NO_TRANSPOSE'}>"
     )
     module = one_op("triangular_solve", ["tensor<2x6x6xf32>"] * 2, attributes)
@@ -57,3 +58,9 @@ def test_cholesky(lower):
     matrices = root @ root.mT + np.eye(6, dtype=np.float32)
     module = one_op("cholesky", ["tensor<2x6x6xf32>"], f"lower = {flag(lower)}")
     assert_matches_xla(module, matrices, also=[(matrices * np.float32([[[1]], [[-1]]]),)])
+
+
+def test_the_deprecated_einsum():
+    types = ["tensor<2x3x4xf32>", "tensor<4x2x5xf32>"]
+    module = one_op("einsum", types, 'einsum_config = "bik,kbj->jbi"', ["tensor<5x2x3xf32>"])
+    assert_matches_xla(module, normal(2, 3, 4), normal(4, 2, 5))
