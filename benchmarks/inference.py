@@ -33,17 +33,17 @@ def milliseconds(file: Path, options: Options) -> float:
 def _inputs(serialized: bytes, options: Options) -> dict[str, np.ndarray]:
     """Ones are a valid image, token and mask. Each route names the inputs in its own way."""
     tool = backend(options.backend)
-    with tool.trt.Runtime(tool.builder.logger) as runtime:
-        engine = runtime.deserialize_cuda_engine(serialized)
-        return {
-            name: np.ones(
-                tuple(
-                    engine.get_tensor_profile_shape(name, 0)[1]
-                    if options.profiles
-                    else engine.get_tensor_shape(name)
-                ),
-                tool.trt.nptype(engine.get_tensor_dtype(name)),
-            )
-            for name in map(engine.get_tensor_name, range(engine.num_io_tensors))
-            if engine.get_tensor_mode(name) == tool.trt.TensorIOMode.INPUT
-        }
+    runtime = tool.trt.Runtime(tool.builder.logger)
+    engine = runtime.deserialize_cuda_engine(serialized)
+    return {
+        name: np.ones(
+            tuple(
+                engine.get_tensor_profile_shape(name, 0)[1]
+                if options.profiles
+                else engine.get_tensor_shape(name)
+            ),
+            tool.trt.nptype(engine.get_tensor_dtype(name)),
+        )
+        for name in map(engine.get_tensor_name, range(engine.num_io_tensors))
+        if engine.get_tensor_mode(name) == tool.trt.TensorIOMode.INPUT
+    }

@@ -42,11 +42,12 @@ def in_child(function: Callable[..., T], *arguments: Any) -> T:
 def request_engine(service: Deployment, module: Path, options: Options, engine: Path) -> Served:
     """From the first byte of the request to the last byte of the engine, written to a file."""
     query = {"options": options.model_dump_json(exclude_defaults=True)}
+    headers = {"Content-Length": str(module.stat().st_size)}
     cpu_before, began = _cpu_seconds(service), time.time()
     with module.open("rb") as source, engine.open("wb") as sink:
         chunks = iter(partial(source.read, MiB), b"")  # httpx is slow with one large body.
         with service.http.stream(
-            "POST", "/v1/engines", params=query, content=chunks, timeout=None
+            "POST", "/v1/engines", params=query, headers=headers, content=chunks, timeout=None
         ) as reply:
             assert reply.is_success, reply.read().decode()
             sink.writelines(reply.iter_raw())
