@@ -68,6 +68,7 @@ def warm_up() -> None:
         (module := Path(scratch, "module.mlir")).write_text(_WARM_UP)
         compile(read(module, Options(), scratch=Path(scratch)), Path(scratch))
     gc.freeze()  # so that a child's collections do not walk, and copy, all that is loaded
+    gc.set_threshold(100_000, 50, 100)  # a graph is many objects and little garbage
 
 
 def compiler_version() -> str:

@@ -14,7 +14,7 @@ from conversions.backends import Backend
 from conversions.sizes import Sizes
 from conversions.tensors import TRT_NAMES, ITensor, Refusal, Shuffle, Tensor, carrier
 from plan.analysis.expressions import Dim, Shape, bounds, product, static
-from plan.graph.types import BF16, F8, I4, Array, DType
+from plan.graph.types import BF16, F8, I4, I32, U8, Array, DType
 
 
 @dataclass
@@ -108,6 +108,7 @@ class Network:
             made = x.made
             for branch in self._branches[x.depth + 1 :]:
                 if (x, "input") not in branch.made:
+                    made = self.cast(made, I32) if x.dtype == U8 else made  # u8 is for I/O alone
                     branch.made[x, "input"] = branch.conditional.add_input(made).get_output(0)
                 made = branch.made[x, "input"]
             return made

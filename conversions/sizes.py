@@ -25,10 +25,13 @@ class Sizes:
     ) -> None:
         """`source` gives an input and either the axis or the element that holds a size."""
         self._net, self._source = net, source
+        self._made: dict[Shape, ITensor] = {}  # across branches too: copies confuse the builder
 
     def vector(self, sizes: Shape) -> ITensor:
         """An int64 tensor of rank 1."""
-        return self._net.once(("sizes", *sizes), lambda: self._vector(sizes))
+        if sizes not in self._made:
+            self._made[sizes] = self._vector(sizes)
+        return self._made[sizes]
 
     def _vector(self, sizes: Shape) -> ITensor:
         net = self._net

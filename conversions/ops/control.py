@@ -64,9 +64,9 @@ def case(conversion: Conversion, op: Op, index: Tensor) -> list[ITensor]:
 
 def _is_fragile(op: Op) -> bool:
     """In a conditional, a slice from a run-time start crashes the builder, and nesting fails it."""
-    starts = op.attrs.get("starts") or op.attrs.get("low") or ()
-    if op.name == n.REVERSE:
-        starts = op.result.shape
+    starts = op.result.shape if op.name == n.REVERSE else ()
+    if op.name in (n.SLICE, n.PAD):
+        starts = op.attrs["starts" if op.name == n.SLICE else "low"]
     return static(starts) is None or op.name in _MAY_LOOP
 
 

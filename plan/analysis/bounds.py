@@ -44,7 +44,10 @@ def dim_names(inputs: Sequence[Input], options: Options) -> list[list[str | None
                 row[axis] = hint
     if "batch" in options.dims and not any("batch" in row for row in names):
         for each, row in zip(inputs, names):
-            if each.type.shape[:1] == (UNKNOWN,) and row[0] not in options.dims:
+            if (
+                each.type.shape[:1] == (UNKNOWN,)
+                and (row[0] or _variable_name(each, "0")) not in options.dims
+            ):
                 row[0] = "batch"
     return [
         [name if size == UNKNOWN else None for name, size in zip(row, each.type.shape)]

@@ -1,18 +1,18 @@
 """Bounds and dimension names that a module carries: MLIR-TensorRT's, and JAX's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
 from hlo2trt.errors import InvalidBoundsError
 from hlo2trt.options import Bounds
-from plan.graph.module import Annotations
-from plan.graph.ssa import Region, Verbatim
+from plan.graph.module import Annotations, Module
+from plan.graph.ssa import Verbatim
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
-_JAX_SHAPE = re.compile(r"args\[(\d+)\]\.shape = \(([^()]*)\)")
+_DIMENSION_SIZE = "stablehlo.get_dimension_size"
 
 
 def of_argument(name: str | None, attrs: Mapping[str, Any]) -> Annotations:
@@ -43,18 +43,17 @@ def _bounds(attr: Any) -> Bounds | None:
         raise InvalidBoundsError(f"Cannot read bounds from {attr.text[:200]}.") from None
 
 
-def add_jax_names(main: Region, annotations: Sequence[Annotations]) -> None:
-    """Takes names from the message of a shape assertion, where it lines up with the arguments.
+def add_jax_names(module: Module, attrs_of: Callable[[str], Sequence[Mapping[str, Any]]]) -> None:
+    """JAX's `main` measures an axis for each variable, and passes it to an argument of that name.
 
-    Only names are taken, and only those that the module has not given; the assertions
-    themselves say which sizes are equal.
+    `attrs_of` gives the attributes of a function's arguments.
     """
-    messages = (op.attrs.get("error_message") for op in main.ops)
-    message = next((m for m in messages if isinstance(m, str) and _JAX_SHAPE.search(m)), "")
-    shapes = {int(index): shape for index, shape in _JAX_SHAPE.findall(message)}
-    if len(shapes) > len(annotations) or any(index >= len(annotations) for index in shapes):
-        return
-    for index, shape in shapes.items():
-        names = [part.strip() for part in shape.split(",") if part.strip()]
-        if len(names) == main.arguments[index].rank:
-            annotations[index].hints = {a: x for a, x in enumerate(names) if _NAME.fullmatch(x)}
+    positions = {argument: index for index, argument in enumerate(module.main.arguments)}
+    for call in (op for op in module.main.ops if op.name == "func.call"):
+        for size, attrs in zip(call.operands, attrs_of(call.attrs["callee"])):
+            while conversion := size.made_by("stablehlo.convert"):
+                size = conversion.operands[0]
+            name, measure = attrs.get("jax.global_constant"), size.made_by(_DIMENSION_SIZE)
+            if measure and measure.operands[0] in positions and _NAME.fullmatch(str(name or "")):
+                hints = module.annotations[positions[measure.operands[0]]].hints
+                hints[measure.attrs["dimension"]] = str(name)

@@ -129,16 +129,20 @@ class Reader:
         regions = {name: self._region(op.regions[0], 0) for name, op in functions.items()}
         counts = self._attributes(top)
         devices = counts.get("mhlo.num_partitions", 1) * counts.get("mhlo.num_replicas", 1)
-        module = Module(regions, entry, self._annotations(functions[entry]), devices)
-        annotations.add_jax_names(module.main, module.annotations)
+        module = Module(regions, entry, self._annotations(functions, entry), devices)
+        declared = {
+            name: self._attributes(op).get("arg_attrs", ()) for name, op in functions.items()
+        }
+        annotations.add_jax_names(module, lambda name: declared.get(name, ()))
         return module
 
-    def _annotations(self, function: Any) -> list[Annotations]:
+    def _annotations(self, functions: dict[str, Any], entry: str) -> list[Annotations]:
+        function = functions[entry]
         arguments = function.regions[0].blocks[0].arguments
         given = self._attributes(function).get("arg_attrs")
         return [
             annotations.of_argument(
-                argument.location.name_str if isinstance(argument.location, ir.NameLoc) else None,
+                _name_of(argument, functions),
                 given[index] if given else {},
             )
             for index, argument in enumerate(arguments)
@@ -198,7 +202,9 @@ class Reader:
             if key := attributes.resource_key(attr):
                 attrs["name"] = key
         if op.name == "stablehlo.custom_call":
-            attrs["printed"] = ", ".join(f"{name} = {given[name]}" for name in given)
+            attrs["printed"] = ", ".join(
+                f"{name} = {given[name]}" for name in given if not _is_sharding(name)
+            )
         return attrs
 
     def _origin(self, op: str | None, location: Any) -> Origin:
@@ -246,3 +252,18 @@ def _entry(functions: dict[str, Any], wanted: str | None) -> str:
             f"Set the option `entry` to one of: {', '.join(public or functions)}."
         )
     return entry
+
+
+def _is_sharding(attribute: str) -> bool:
+    return attribute.startswith("sdy.") or attribute == "mhlo.sharding"
+
+
+def _name_of(argument: Any, functions: dict[str, Any]) -> str | None:
+    """With dynamic shapes JAX names only the arguments of the function that `main` wraps."""
+    if isinstance(argument.location, ir.NameLoc):
+        return str(argument.location.name_str)
+    for use in argument.uses:
+        call = use.owner.operation
+        if call.name == "func.call" and (callee := functions.get(call.attributes["callee"].value)):
+            return _name_of(callee.regions[0].blocks[0].arguments[use.operand_number], {})
+    return None

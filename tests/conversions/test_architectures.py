@@ -40,7 +40,9 @@ def non_maximum_suppression(x):
         low, high = boxes[:, :2], boxes[:, :2] + jnp.exp(boxes[:, 2:4])
         sides = jnp.minimum(high[:, None], high) - jnp.maximum(low[:, None], low)
         overlaps = jnp.triu(jnp.clip(sides, 0).prod(-1) > 0.1, 1)
-        keep = lax.fori_loop(0, 6, lambda i, keep: keep & ~(overlaps[i] & keep[i]), jnp.ones(6, bool))
+        keep = lax.fori_loop(
+            0, 6, lambda i, keep: keep & ~(overlaps[i] & keep[i]), jnp.ones(6, bool)
+        )
         return jnp.nonzero(keep, size=6, fill_value=-1)[0]
 
     return jax.vmap(one_image)(x)
@@ -58,8 +60,17 @@ def int8_model(x):
 
     weights = small(3, 8, 8, dtype="int8", low=-127, high=128)
     layout = ("NWC", "WIO", "NWC")
-    y = lax.conv_general_dilated(quantized(x), weights, (1,), "SAME", dimension_numbers=layout, preferred_element_type="int32")
-    return jnp.matmul((y >> 8).clip(-128, 127).astype("int8"), weights[0], preferred_element_type="int32")
+    y = lax.conv_general_dilated(
+        quantized(x),
+        weights,
+        (1,),
+        "SAME",
+        dimension_numbers=layout,
+        preferred_element_type="int32",
+    )
+    return jnp.matmul(
+        (y >> 8).clip(-128, 127).astype("int8"), weights[0], preferred_element_type="int32"
+    )
 
 
 def training_step(x):
@@ -67,8 +78,12 @@ def training_step(x):
 
     def loss(params):
         table, kernel = params
-        y = lax.conv_general_dilated(table[ids] + x, kernel, (1,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
-        y = lax.reduce_window(nn.gelu(nn.standardize(y)), -np.inf, lax.max, (1, 2, 1), (1, 2, 1), "VALID")
+        y = lax.conv_general_dilated(
+            table[ids] + x, kernel, (1,), "SAME", dimension_numbers=("NWC", "WIO", "NWC")
+        )
+        y = lax.reduce_window(
+            nn.gelu(nn.standardize(y)), -np.inf, lax.max, (1, 2, 1), (1, 2, 1), "VALID"
+        )
         return -jnp.take_along_axis(nn.log_softmax(y @ table.T), ids[:, :3, None], -1).mean()
 
     params = jnp.asarray(TABLE), jnp.asarray(KERNEL)
@@ -94,7 +109,16 @@ def diffusion_sampler(x):
 @pytest.mark.parametrize("shapes", [None, ["b, 6, 8"]], ids=["static", "dynamic"])
 @pytest.mark.parametrize(
     "model",
-    [gru, beam_search, non_maximum_suppression, mixture_of_experts, int8_model, training_step, state_space_model, diffusion_sampler],
+    [
+        gru,
+        beam_search,
+        non_maximum_suppression,
+        mixture_of_experts,
+        int8_model,
+        training_step,
+        state_space_model,
+        diffusion_sampler,
+    ],
 )
 def test_it_is_one_engine(model, shapes):
     others = [(normal(batch, 6, 8),) for batch in (1, 3)] if shapes else []

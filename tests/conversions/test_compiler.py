@@ -104,7 +104,8 @@ def dense_layer():
     def function(params, x):
         return x @ params["dense"]["kernel"] + params["dense"]["bias"]
 
-    return jax.export.export(jax.jit(function))(PARAMS, W).mlir_module()
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 8"), "float32")
+    return jax.export.export(jax.jit(function))(PARAMS, x).mlir_module()
 
 
 def saved(path, arrays):
@@ -119,7 +120,7 @@ def saved(path, arrays):
 )
 def test_weights_bind_arguments(tmp_path, keys, suffix):
     weights = saved(tmp_path / f"w{suffix}", dict(zip(keys, PARAMS["dense"].values())))
-    model = build(read(dense_layer(), weights=weights)).model
+    model = build(read(dense_layer(), weights=weights, dims={"b": "1:8"})).model
     np.testing.assert_allclose(
         model(in0=W)[0], W @ W + PARAMS["dense"]["bias"].astype("float32"), 1e-5, 1e-5
     )

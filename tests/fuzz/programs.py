@@ -1,5 +1,7 @@
 """Seeded random programs, half of them with dynamic shapes."""
 
+import contextlib
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -56,6 +58,9 @@ def program(seed):
     points = [dict(zip(names, sizes)) for sizes in ((3, 4), (1, 1), (LARGEST, 5), (2, LARGEST))]
     samples = [sample(point) for point in points[: 4 if names else 1]]
     shapes = [", ".join(map(str, shape))] * 2 if names else None
-    with jax.numpy_rank_promotion("allow"):
-        text = export(_function(seed), *samples[0], shapes=shapes).mlir_module()
+    for attempt in itertools.count():  # JAX can trace some programs that it cannot lower
+        with contextlib.suppress(jax.errors.InconclusiveDimensionOperation):
+            function = _function([seed, attempt] if attempt else seed)
+            text = export(function, *samples[0], shapes=shapes).mlir_module()
+            break
     return Program(text, samples, {"dims": dict.fromkeys(names, f"1:3:{LARGEST}")})

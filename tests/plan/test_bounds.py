@@ -140,6 +140,31 @@ def test_shape_dialects_the_detour_through_f64_and_a_broadcast_decided_at_run_ti
         built.model(normal(3, 6), normal(2, 1))
 
 
+def test_a_broadcast_of_sizes_that_may_be_zero_has_tight_bounds():
+    built = build(read(AS_TORCH_MLIR_WRITES, dims={"in0_0": "0:4:9", "in1_0": "0:4:9"}))
+    assert built.plan.outputs[0].max_shape == [9, 6]
+    assert built.model(normal(0, 6), normal(1, 1))[0].shape == (0, 6)
+
+
+@pytest.mark.parametrize(
+    ("length", "rows"), [("2:4:8", "batch"), ("1:2:4", "((batch*in0_1) // in1_0)")]
+)
+def test_a_reshape_by_another_input_s_length(length, rows):
+    module = """func.func @main(%ids: tensor<?x?xf32>, %mask: tensor<?xf32>) -> tensor<?x?xf32> {
+      %zero = arith.constant 0 : index
+      %shape = shape.shape_of %ids : tensor<?x?xf32> -> tensor<2xindex>
+      %all = shape.num_elements %shape : tensor<2xindex> -> index
+      %length = tensor.dim %mask, %zero : tensor<?xf32>
+      %rows = arith.divui %all, %length : index
+      %new = tensor.from_elements %rows, %length : tensor<2xindex>
+      %y = stablehlo.dynamic_reshape %ids, %new
+        : (tensor<?x?xf32>, tensor<2xindex>) -> tensor<?x?xf32>
+      return %y : tensor<?x?xf32> }"""
+    dims = {"batch": "1:3", "in0_1": "2:4:8", "in1_0": length}
+    plan = plan_of(module, dims=dims)
+    assert plan.outputs[0].shape[0] == rows
+
+
 def test_ranges_drop_idle_clamps_and_fix_sizes():
     def function(table, ids, x):
         return table[ids % 8], x[:3], lax.fori_loop(0, 8, lambda i, y: y + table[i], table[0])

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -118,3 +119,10 @@ def test_a_long_chain_meets_no_recursion_limit():
         f"func.func @main(%0: tensor<f32>) -> tensor<f32> {{\n{steps}return %1500 : tensor<f32> }}"
     )
     assert len(plan_of(text).segments[0].ops) == 1500
+
+
+@pytest.mark.parametrize("solver", [jnp.linalg.eigvalsh, jnp.linalg.inv, jnp.linalg.svdvals])
+def test_solver_libraries_run_in_the_fallback(solver):
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 8, 8"), "float32")
+    text = jax.export.export(jax.jit(lambda x: solver(x @ x.mT + np.eye(8))))(x).mlir_module()
+    assert "xla" in split(text, normal(2, 8, 8), dims={"b": "1:3"}).backends

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from hlo2trt.errors import InvalidModuleError, LimitExceededError, UnsupportedError
 from plan.analysis.equalities import Equalities
-from plan.analysis.expressions import Dim, Shape, bounds, choose, equal, maximum
+from plan.analysis.expressions import Dim, Shape, bounds, equal, maximum, minimum
 from plan.graph.module import Module
 from plan.graph.ssa import Op, Origin, Region, Value
 from plan.graph.types import UNKNOWN, Array, TensorType
@@ -48,6 +48,8 @@ class Lowering:
         """Whether some product asks for it."""
         self.weights: dict[object, list[Array]] = {}
         self._origin = origin
+        self._broadcasts: set[tuple[Dim, Dim]] = set()
+        """Pairs whose first is known to be 1 or the second. They keep formulas from growing."""
         self._depth = self._op_count = 0
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
@@ -120,8 +122,10 @@ class Lowering:
     def _broadcast_size(self, a: Dim, b: Dim) -> Dim:
         if a == b or 1 in (a, b):
             return b if a == 1 else a
+        if (a, b) in self._broadcasts or (b, a) in self._broadcasts:
+            return b if (a, b) in self._broadcasts else a
         if 1 in bounds(a) and 1 in bounds(b):
-            size = maximum(a, b) if min(bounds(a).lo, bounds(b).lo) else choose(equal(a, 1), b, a)
+            size = maximum(a, b) * minimum(minimum(a, b), 1)  # the larger, unless one is 0
         else:
             size = b if 1 in bounds(a) else a
         self.require_broadcasts(a, size)
@@ -132,6 +136,7 @@ class Lowering:
         if 1 not in bounds(size):
             self.require_equal(size, full)
         elif size not in (1, full):
+            self._broadcasts.add((size, full))
             message = f"{active.get().origin.op} needs {size} to be 1 or {full}"
             self.require(equal((size - 1) * (size - full)), message)
 

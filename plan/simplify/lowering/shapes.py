@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from plan.analysis.expressions import Dim, maximum, of_atom, substitute, symbols
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BOOL, bit_width, integer_type
@@ -38,10 +39,44 @@ def _all_unsigned(values: Sequence[Value]) -> list[Value]:
 @lowers(*(f"arith.{name}" for name in _ARITH))
 def arith(at: Lowering, op: Op, *operands: Value) -> Value:
     name, values = _ARITH[op.name.removeprefix("arith.")], at.alike(operands)
+    if op.name == "arith.divui" and (quotient := _size_quotient(at, *values)):
+        return quotient
     if values[0].dtype == BOOL and name in (n.ADD, n.SUBTRACT):
         name = n.XOR
     result = emit.elementwise(name, *(_all_unsigned(values) if op.name.endswith("ui") else values))
     return emit.convert(result, op.result.dtype)
+
+
+def _size_quotient(at: Lowering, a: Value, b: Value) -> Value | None:
+    """How torch-mlir resolves a -1 in a reshape. Dividing by 0 is undefined, so need not work."""
+    dividend, divisor = (emit.known_sizes(x) if not x.rank else None for x in (a, b))
+    if (
+        not dividend
+        or not divisor
+        or divisor == (0,)
+        or min(emit.range_of(a).lo, emit.range_of(b).lo) < 0
+    ):
+        return None
+    exact = dividend[0] % divisor[0] == 0
+    if not exact and (twins := _twins(dividend[0], divisor[0])):
+        at.require_equal(*twins)
+    return emit.full((), dividend[0] // (divisor[0] if exact else maximum(divisor[0], 1)), a.dtype)
+
+
+def _twins(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim] | None:
+    """The one pair of variables with equal bounds whose equality makes the division exact.
+
+    PyTorch knew them to be one size, and torch-mlir does not say so. The signature then demands
+    it, so other inputs are refused and never computed wrongly.
+    """
+    above, below = symbols([dividend]), symbols([divisor])
+    pairs = [
+        (of_atom(a), of_atom(b))
+        for a in above - below
+        for b in below - above
+        if a.bounds == b.bounds and dividend % substitute(divisor, {b.text: of_atom(a)}) == 0
+    ]
+    return pairs[0] if len(pairs) == 1 else None
 
 
 @lowers("arith.floordivsi", "arith.ceildivsi")

@@ -119,3 +119,10 @@ def test_heavy_branches_are_conditionals():
     samples = [(np.bool_(p), normal(n, 3)) for p, n in ((True, 2), (False, 4))]
     built = assert_matches_xla(function, *samples[0], shapes=["", "n, 3"], also=samples[1:])
     assert "CONDITION" in built.layers
+
+
+def test_a_conditional_reads_a_uint8_input_and_clips():
+    def function(p, x):
+        return lax.cond(p, lambda: jnp.clip(x @ normal(3, 3), 0, 6), lambda: x * np.float32(1))
+
+    assert_matches_xla(function, np.True_, np.uint8([[1, 2, 3]]))
