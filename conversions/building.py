@@ -41,7 +41,9 @@ def first_rejected(planned: Planned, conversion: Conversion, options: Options) -
         outputs = {f"end:{x.serial}": x for x in ends if engine_can_take(x)}
         inputs = {name: x for name, x in segment.inputs.items() if not segment.host.get(name)}
         start = replace(segment, ops=ops, inputs=inputs, outputs=outputs, host={})
-        attempt = Conversion(conversion.net.backend, start, conversion.facts)
+        attempt = Conversion(
+            conversion.net.backend, start, conversion.facts, conversion.by_definition
+        )
         try:
             return bool(attempt.run()) or bool(outputs and not build(planned, attempt, options))
         except Rejection:

@@ -16,7 +16,7 @@ from typing import Any
 
 import plan
 from conversions import backends, building, checking, planning, reporting
-from conversions.conversion import Conversion
+from conversions.conversion import Conversion, has_definition
 from conversions.planning import Planned
 from conversions.source import Source, fingerprint, read, signature
 from hlo2trt.arrays import read_npz, write_npz
@@ -56,6 +56,7 @@ class Compiled:
     manifest: Manifest
     plan: Plan
     checks: list[Check]
+    planned: Planned
 
 
 class SamplesDifferError(CheckFailedError):
@@ -98,13 +99,18 @@ def compile(
 ) -> Compiled:
     """Writes manifest.json, plan.json, each segment's file and sample-<k>.npz into `folder`."""
     options, backend = source.options, backends.backend(source.options.backend)
-    target, rejected = backend.target(options), dict[Op, str]()
+    target, rejected, by_definition = backend.target(options), dict[Op, str](), set[Op]()
     on_stage("plan")
     program = _program(source)
     while True:
         on_stage("convert")
         planned = planning.plan(
-            program, backend, options, single_engine=single_engine, rejected=rejected
+            program,
+            backend,
+            options,
+            single_engine=single_engine,
+            rejected=rejected,
+            by_definition=by_definition,
         )
         manifest = reporting.manifest(source, planned, target)
         report = reporting.report(source, planned, manifest)
@@ -113,22 +119,26 @@ def compile(
         if not (rejection := _build(source, planned, manifest, report, folder, timing_cache)):
             break
         op, reason = rejection
-        if (
-            single_engine
-            or not options.fallback
-            or op in rejected
-            or len(rejected) >= _MOST_REJECTIONS
+        cause = planning.refusal(op, reason)
+        if has_definition(op) and op not in by_definition:
+            by_definition.update(x for x in program.graph.body.ops if x.name == op.name)
+        elif (
+            options.fallback
+            and not single_engine
+            and op not in rejected
+            and len(rejected) < _MOST_REJECTIONS
         ):
-            raise BuilderError.because(planning.refusal(op, reason))
-        log.warning("%s Planning again.", planning.refusal(op, reason))
-        rejected[op] = reason
+            rejected[op] = reason
+        else:
+            raise BuilderError.because(cause)
+        log.warning("%s Planning again.", cause)
     (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
     checks = []
     if samples or options.check:
         on_stage("check")
         checks = _check(source, planned, manifest, samples, folder)
     (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
-    return Compiled(manifest, report, checks)
+    return Compiled(manifest, report, checks, planned)
 
 
 def _program(source: Source) -> Program:

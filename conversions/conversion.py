@@ -6,7 +6,7 @@ which adds layers; and if that refuses, a raised op is replaced by its definitio
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from conversions.backends import Backend
@@ -40,8 +40,11 @@ class Cost:
 
 
 class Conversion:
-    def __init__(self, backend: Backend, segment: Segment, facts: Facts) -> None:
-        self.segment, self.facts = segment, facts
+    def __init__(
+        self, backend: Backend, segment: Segment, facts: Facts, by_definition: Container[Op] = ()
+    ) -> None:
+        """`by_definition` are ops whose own layers the builder is known to reject."""
+        self.segment, self.facts, self.by_definition = segment, facts, by_definition
         self.net = Network(backend, self._read_size)
         products = (x for op in segment.ops for x in op.walk() if x.name == n.MATMUL)
         arrays = (x.array for op in products for x in op.operands)
@@ -138,7 +141,7 @@ class Conversion:
         self.tensors.update(zip(op.results, results))
 
     def _native(self, op: Op) -> Sequence[Tensor]:
-        if op.name not in CONVERTERS:
+        if op.name not in CONVERTERS or op in self.by_definition:
             raise Refusal("TensorRT has no layer for it")
         net, operands = self.net, [self.tensors[operand] for operand in op.operands]
         found = CONVERTERS[op.name](self if op.name in (n.WHILE, n.CASE) else net, op, *operands)
@@ -164,6 +167,10 @@ class Conversion:
         if self.net.definition.num_layers - before > _MOST_LAYERS_FOR_ONE_OP:
             raise Refusal(f"emulating it would take over {_MOST_LAYERS_FOR_ONE_OP} layers")
         return results
+
+
+def has_definition(op: Op) -> bool:
+    return op.name in _WHEN_REFUSED.by_root
 
 
 def _check_types(op: Op) -> None:

@@ -1,6 +1,6 @@
 """Decides what runs where, by trying each op's converter, and converts every segment."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from conversions.backends import Backend
@@ -35,10 +35,11 @@ def plan(
     *,
     single_engine: bool = False,
     rejected: Mapping[Op, str] = {},
+    by_definition: Container[Op] = (),
 ) -> Planned:
-    """`rejected` are the ops that an earlier build showed the builder not to take."""
+    """Earlier builds show which ops the builder rejects: as their own layer, or in any form."""
     graph = program.graph
-    trial = Conversion(backend, whole(program), graph.facts)
+    trial = Conversion(backend, whole(program), graph.facts, by_definition)
     refused = trial.run() | _forced(program, options) | dict(rejected)
     while True:
         _check_allowed(program, refused, options, single_engine)
@@ -54,7 +55,7 @@ def plan(
                 advice="Build through /v1/builds to get a bundle of several engines.",
             )
         conversions = {
-            i: Conversion(backend, s, graph.facts)
+            i: Conversion(backend, s, graph.facts, by_definition)
             for i, s in enumerate(segments)
             if not s.in_fallback
         }

@@ -25,7 +25,7 @@ class Sizes:
     ) -> None:
         """`source` gives an input and either the axis or the element that holds a size."""
         self._net, self._source = net, source
-        self._made: dict[Shape, ITensor] = {}  # across branches too: copies confuse the builder
+        self._made: dict[Shape, ITensor] = {}
 
     def vector(self, sizes: Shape) -> ITensor:
         """An int64 tensor of rank 1."""

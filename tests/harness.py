@@ -11,15 +11,12 @@ import ml_dtypes
 import numpy as np
 
 import hlo2trt
-from conversions import checking, compiler, planning
-from conversions.backends import backend
+from conversions import checking, compiler
 from conversions.conversion import Conversion
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
 from hlo2trt.runner.xla import XlaProgram
 from plan.limits import Limits
-from plan.program import optimise
-from plan.segmentation.segments import with_copies
 from tests.conversions.simulator.modes import undocumented
 
 bf16 = ml_dtypes.bfloat16
@@ -132,17 +129,13 @@ class Built:
 
 def build(source):
     with tempfile.TemporaryDirectory() as folder:
-        plan = on_a_large_stack(compiler.compile, source, Path(folder)).plan
+        compiled = on_a_large_stack(compiler.compile, source, Path(folder))
         if on_gpu:
-            return Built(plan, hlo2trt.load(folder))
-    trt = backend(source.options.backend)
-    planned = planning.plan(
-        with_copies(optimise(source.module, source.options)), trt, source.options
-    )
-    for part in planned.parts:
+            return Built(compiled.plan, hlo2trt.load(folder))
+    for part in compiled.planned.parts:
         if isinstance(part, Conversion):
-            assert not undocumented(trt.trt, part.net.definition)
-    return Built(plan, checking.simulated(source, planned))
+            assert not undocumented(part.net.trt, part.net.definition)
+    return Built(compiled.plan, checking.simulated(source, compiled.planned))
 
 
 def assert_same(got, want, rtol=None, atol=None):

@@ -126,3 +126,15 @@ def test_a_conditional_reads_a_uint8_input_and_clips():
         return lax.cond(p, lambda: jnp.clip(x @ normal(3, 3), 0, 6), lambda: x * np.float32(1))
 
     assert_matches_xla(function, np.True_, np.uint8([[1, 2, 3]]))
+
+
+def test_a_conditional_that_the_builder_rejects_is_selected_instead():
+    def function(x, y):
+        def product():
+            return (y @ jnp.full(y.shape * 2, 3, "float32")).astype("int32")
+
+        chosen = lax.cond(y[0] > 0, product, lambda: y.astype("int32"))
+        return chosen, jnp.concatenate([x, x[::-1]])
+
+    samples = [(normal(n), f32(range(n)) - first) for n, first in ((3, -1), (1, 0), (6, 2))]
+    assert_matches_xla(function, *samples[0], shapes=["b", "b"], also=samples[1:])
