@@ -77,6 +77,9 @@ class Sizes:
         net, left = self._net, self.vector((call.left,))
         if call.function in _OPERATIONS:
             return net.binary(_OPERATIONS[call.function], left, self.vector((call.right,)))
-        operation, number = ("GREATER", -1) if call.function == ">=" else ("EQUAL", 0)
-        test = net.binary(operation, left, self.vector((number,)))
-        return net.add("select", test, self.vector((1,)), self.vector((0,)))
+        # No select: the builder takes a size that comes from one to depend on data.
+        zero, one = self.vector((0,)), self.vector((1,))
+        if call.function == ">=":
+            return net.binary("MIN", net.binary("MAX", net.binary("SUM", left, one), zero), one)
+        distance = net.binary("MAX", left, net.binary("SUB", zero, left))
+        return net.binary("SUB", one, net.binary("MIN", distance, one))

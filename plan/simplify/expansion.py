@@ -43,6 +43,8 @@ def _stand_in(value: Value, arguments: dict[Value, Value]) -> Value:
     """Constants and sizes stay visible. The rest is opaque, as it may be in another segment."""
     if source := value.made_by(n.CONSTANT, n.SIZES):
         return emit.op(source.name, [], value.shape, value.dtype, **source.attrs)
+    if (spread := value.made_by(n.BROADCAST)) and spread.operands[0].array is not None:
+        return emit.broadcast(_stand_in(spread.operands[0], arguments), value.shape)
     argument, ranges = Value(value.type), active.get().facts.ranges
     if is_whole(value.dtype):
         ranges[argument] = ranges[value]

@@ -95,3 +95,8 @@ def test_pooling_with_same_padding_and_unknown_sizes():
     samples = [(normal(1, h, w, 2),) for h, w in ((8, 9), (3, 3), (11, 12))]
     built = assert_matches_xla(function, *samples[0], shapes=["1, h, w, 2"], also=samples[1:])
     assert built.layers["POOLING"] == 2
+
+
+def test_argmax_of_a_constant_is_folded():
+    built = assert_matches_xla(lambda: jnp.argmin(jnp.ones((3, 2, 2), bool), 0))
+    assert "REDUCE" not in built.layers
