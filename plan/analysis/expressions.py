@@ -336,11 +336,11 @@ def equal(a: Dim, b: Dim = 0) -> Dim:
     if isinstance(gap, int) or 0 not in gap.bounds:
         return int(gap == 0)
     rest = gap if gap.bounds.lo >= 0 else -gap
-    if bounds(rest).within(BOOLEAN):
-        return 1 - rest
     for call, _ in gap.lone_calls("//"):  # a test for divisibility is a rounding in disguise
         if isinstance(call.right, int) and bounds(rest).within(Interval(0, call.right - 1)):
             return 1 - ceil_divide(rest, call.right)
+    if bounds(rest).within(BOOLEAN):
+        return 1 - rest
     return of_atom(Call("==", -gap if gap.text[0] == "-" else gap))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from plan.analysis.expressions import Dim, Shape, product, static
+from plan.analysis.expressions import Dim, Shape, bounds, product, static
 from plan.graph import names as n
 from plan.graph.bodies import combiner, identity, replaces
 from plan.graph.ssa import Op, Value
@@ -175,7 +175,7 @@ def needless_gather(op: Op, x: Value, indices: Value) -> Value | None:
     source, few = unbroadcast(x), unbroadcast(indices)
     if source.shape[axis] == 1:
         return emit.reshape(source, emit.replaced(source.shape, axis, *[1] * indices.rank))
-    if few is not indices:
+    if few is not indices and bounds(x.shape[axis]).lo > 0:  # else there may be nothing to take
         return emit.take(x, few, axis)
     if flat := indices.made_by(n.RESHAPE):
         if flat.operands[0].rank <= indices.rank:

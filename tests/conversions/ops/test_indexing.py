@@ -94,3 +94,8 @@ def test_empty_tensors_and_scalars():
         return jnp.concatenate([x, x + y]), x.sum(0), jnp.pad(x, 1), x.T @ x, y, y
 
     assert_matches_xla(function, normal(0, 3), f32(2))
+
+
+def test_nothing_is_read_from_a_tensor_that_turns_out_empty():
+    samples = [(normal(n),) for n in (4, 1)]
+    assert_matches_xla(lambda x: x[1:][:1], *samples[0], shapes=["n"], also=samples[1:])
