@@ -7,12 +7,15 @@ from conversions.backends import Backend
 from conversions.conversion import Conversion
 from hlo2trt.errors import Cause, UnsupportedError
 from hlo2trt.options import Options
+from plan.analysis.facts import Facts
 from plan.graph import names as n
 from plan.graph.ssa import Op
 from plan.program import Program
+from plan.raising.definitions import DEFINITIONS
 from plan.segmentation.boundaries import Boundaries
 from plan.segmentation.clusters import ISLAND
 from plan.segmentation.segments import Segment, segment, whole
+from plan.simplify.expansion import expand
 from plan.stablehlo import writer
 
 _USE_A_BUNDLE = "Build through /v1/builds to get a bundle that runs such ops in XLA."
@@ -73,8 +76,16 @@ def _forced(program: Program, options: Options) -> dict[Op, str]:
         op: "the options force it into the fallback"
         for op in (program.graph.body.ops if names else ())
         if op.name not in (n.CONSTANT, n.SIZES, n.IOTA)
-        and any({inner.name, inner.origin.op} & names for inner in op.walk())
+        and names & _names_within(op, program.graph.facts)
     }
+
+
+def _names_within(op: Op, facts: Facts) -> set[str | None]:
+    """Its own, the one that the user wrote, and those of the ops that it was raised from."""
+    definition = expand(op, DEFINITIONS, facts) if op.name in n.RAISED else None
+    regions = [definition.region] if definition else op.regions
+    inner = (_names_within(each, facts) for region in regions for each in region.ops)
+    return {op.name, op.origin.op}.union(*inner)
 
 
 def _check_allowed(

@@ -79,6 +79,11 @@ def test_the_fallback_can_be_forbidden_or_forced():
     assert "options force" in built.plan.segments[1].ops[0].fallback_reason
 
 
+def test_a_forced_op_is_found_inside_a_raised_pattern():
+    built = split(lambda x: jax.nn.softmax(x @ W), normal(2, 8), force_fallback=["exponential"])
+    assert built.backends == ["tensorrt", "xla"]
+
+
 def test_an_op_that_only_the_builder_rejects_is_found_and_planned_around(tmp_path):
     """Compute capability 75 has no f32 matrix product."""
     text = as_text(lambda x: jnp.tanh(jnp.sin(x) @ W), normal(2, 8))
