@@ -11,7 +11,7 @@ import numpy as np
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BF16, F16, F32, Array, is_float
-from plan.raising.matching import clamped, note_nan, with_scalar
+from plan.raising.matching import clamped, is_wide_float, note_nan, with_scalar
 from plan.simplify import emit, folding
 from plan.simplify.builder import Rules
 
@@ -50,7 +50,7 @@ def _cones(root: Op, allowed: set[str], most: int) -> Iterator[tuple[Value, list
             yield latest, ops[::-1]
         if not latest.op or latest.op.name not in allowed:
             return
-        if latest.op.name != n.COMPARE and not is_float(latest.dtype):
+        if latest.op.name != n.COMPARE and not is_wide_float(latest):
             return
         ops.append(latest.op)
 

@@ -13,9 +13,9 @@ import numpy as np
 from plan.analysis.expressions import product, static
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
-from plan.graph.types import BF16, F16, F32, is_float
+from plan.graph.types import BF16, F16, F32
 from plan.raising.masks import ABSORBING, for_f16, guarded_softmax, is_causal
-from plan.raising.matching import either_way, note_nan, scaled
+from plan.raising.matching import either_way, is_wide_float, note_nan, scaled
 from plan.raising.moves import Trial
 from plan.simplify import emit
 from plan.simplify.builder import Rules, active
@@ -51,7 +51,7 @@ def attention(op: Op, a: Value, b: Value) -> Value | None:
 def _path(x: Value, axis: int, steps: int, *, after_softmax: bool) -> list[Step] | None:
     """The steps from the first product up to `x`."""
     op = x.op
-    if not op or not steps or not is_float(x.dtype):
+    if not op or not steps or not is_wide_float(x):
         return None
     if op.name == n.MATMUL:
         return None if after_softmax or axis != x.rank - 1 else []

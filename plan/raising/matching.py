@@ -12,6 +12,11 @@ from plan.simplify.builder import active
 from plan.simplify.layout import unbroadcast
 
 
+def is_wide_float(value: Value) -> bool:
+    """A pattern may skip a rounding to such a type, as XLA may. A coarser one is quantization."""
+    return is_float(value.dtype) and value.dtype.itemsize >= 2
+
+
 def either_way(value: Value, name: str) -> Iterator[tuple[Value, Value]]:
     """The operands of a commutative op, in both orders."""
     if op := value.made_by(name):

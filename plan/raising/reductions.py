@@ -1,8 +1,10 @@
 """Mean, softmax, argmax, average pooling and cumulative sum."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
 from plan.analysis.expressions import Dim, bounds, product
@@ -14,7 +16,6 @@ from plan.graph.windows import Window
 from plan.raising.matching import counts_along, note_nan
 from plan.raising.moves import Trial, before_moves
 from plan.simplify import emit, folding
-from plan.simplify.arithmetic import is_close
 from plan.simplify.builder import Rules
 
 rules = Rules()
@@ -26,7 +27,8 @@ def _divides_by(op: Op, count: Dim) -> bool:
     if isinstance(count, int):
         if op.name == n.DIVIDE:
             return bool(factor.scalar == count)
-        return count > 0 and is_close(factor.scalar, 1 / count, factor)
+        rounding = float(ml_dtypes.finfo(factor.dtype).eps)
+        return math.isclose((factor.scalar or 0) * count, 1, rel_tol=rounding)
     return op.name == n.DIVIDE and emit.known_sizes(factor) == (count,)
 
 

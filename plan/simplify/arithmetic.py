@@ -1,8 +1,5 @@
 """Rewrites of elementwise ops: identities, and what ranges decide."""
 
-import math
-from typing import Any
-
 from plan.analysis.expressions import bounds
 from plan.analysis.ranges import FALSE, TRUE
 from plan.graph import names as n
@@ -158,10 +155,3 @@ def _trailing_zeros(x: Value) -> int:
 def already_rounded(op: Op, x: Value) -> Value | None:
     source = x.made_by(n.CONVERT)
     return x if source and is_whole(source.operands[0].dtype) else None
-
-
-def is_close(number: Any, wanted: float, value: Value) -> bool:
-    """Whether a constant is `wanted`, as nearly as the type of `value` can say it."""
-    tolerance = {2: 2.0**-8, 4: 2.0**-22}.get(value.dtype.itemsize, 2.0**-50)
-    usable = number is not None and is_float(value.dtype)
-    return usable and math.isclose(number, wanted, rel_tol=tolerance)

@@ -14,10 +14,8 @@ CLOSE += [lax.atanh, lax.sinh, lax.cosh]
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_rounding_and_signs_are_exact(dtype):
-    values = np.append(
-        edge_floats(dtype),
-        np.array([0.49999997, 8388609, -0.5], np.float32).clip(-6e4).astype(dtype),
-    )
+    odd = 2 ** jnp.finfo(dtype).nmant + 1  # adding a half to it would round
+    values = np.append(edge_floats(dtype), np.array([0.49999997, odd, -0.5]).astype(dtype))
     assert_matches_xla(lambda x: [function(x) for function in EXACT], values, rtol=0)
 
 

@@ -35,6 +35,10 @@ def resize(method, factor=2):
     return lambda x: jax.image.resize(x, (x.shape[0], int(4 * factor), int(4 * factor), 8), method)
 
 
+def through(dtype, x):
+    return x.astype(dtype).astype(x.dtype)
+
+
 MATCHES = {
     "softmax": nn.softmax,
     "log_softmax": lambda x: nn.log_softmax(x, 1),
@@ -93,6 +97,15 @@ def test_pattern(name):
 @pytest.mark.parametrize("name", MISSES)
 def test_near_miss(name):
     assert name.split()[0] not in assert_matches_xla(MISSES[name], normal(2, 4, 4, 8) * 3).patterns
+
+
+@pytest.mark.parametrize(("divisor", "raised"), [(512, True), (511, False)])
+def test_a_mean_needs_the_reciprocal_of_its_own_count(divisor, raised):
+    def function(x):
+        return lax.reduce(x, np.float16(0), lax.add, (1,)) * np.float16(1 / divisor)
+
+    built = assert_matches_xla(function, np.ones((2, 512), np.float16), rtol=0)
+    assert any(op.name.endswith("mean") for op in built.plan.segments[0].ops) == raised
 
 
 @pytest.mark.parametrize("name", MATCHES)
@@ -159,6 +172,8 @@ def test_causal_attention_of_dynamic_length_needs_no_mask(dtype):
         lambda s: nn.softmax(jnp.tanh(s)),
         lambda s: nn.softmax(s).transpose(1, 0, 2, 3),
         lambda s: nn.softmax(s.mT),
+        lambda s: nn.softmax(through(np.int32, s)),
+        lambda s: nn.softmax(through(bool, s)),
         lambda s: nn.softmax(jnp.where(small(4, 4, high=2) > 0, s, -3.0)),
     ],
 )
@@ -168,6 +183,17 @@ def test_near_misses_of_attention(weights):
         "attention"
         not in assert_matches_xla(lambda q, k, v: weights(q @ k.mT) @ v, *arrays).patterns
     )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * through(jnp.float8_e4m3fn, nn.sigmoid(x)),
+        lambda x: through(jnp.float8_e4m3fn, nn.softmax(x @ x.mT)) @ x,
+    ],
+)
+def test_no_pattern_skips_a_rounding_to_eight_bits(function):
+    assert_matches_xla(function, normal(2, 2, 4, 4), whole=False)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
