@@ -32,7 +32,9 @@ def fill(node: Node) -> Kernel:
     if layer.operation.name != "LINSPACE":
         raise SimulationError("random values cannot be predicted")
     fixed_shape = _attribute(node, "shape", 0)
-    alpha, beta = np.array(layer.alpha), np.array([layer.beta])
+    # TensorRT warns when it is asked for an attribute that an input replaces.
+    alpha = np.array(0 if node.input(1) else layer.alpha)
+    beta = np.array([0 if node.input(2) else layer.beta])
 
     def run(
         sizes: Array | None = None, start: Array | None = None, deltas: Array | None = None

@@ -9,15 +9,17 @@ from conversions.simulator.numerics import DTYPES
 TRT_TYPES = {dtype: getattr(trt.DataType, name) for name, dtype in DTYPES.items()}
 
 
-class Silent(trt.ILogger):
+class Recorder(trt.ILogger):
     def __init__(self):
         trt.ILogger.__init__(self)
+        self.warnings = []
 
     def log(self, severity, message):
-        pass
+        if severity == trt.ILogger.Severity.WARNING:
+            self.warnings.append(message)
 
 
-LOGGER = Silent()
+LOGGER = Recorder()
 BUILDER = trt.Builder(LOGGER)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from conversions.simulator import SimulationError
 from conversions.simulator.numerics import garbage
-from tests.conversions.simulator.networks import TRT_TYPES, Net, out
+from tests.conversions.simulator.networks import LOGGER, TRT_TYPES, Net, out
 
 RNG = np.random.default_rng(0)
 
@@ -147,6 +147,18 @@ def test_linspace_has_a_step_for_each_axis():
     layer.set_input(1, net.constant(int64(2**60)))
     layer.set_input(2, net.constant(int64([10, 1])))
     assert (net.run(layer) - 2**60).tolist() == [[0, 1, 2], [10, 11, 12]]
+
+
+def test_attributes_that_inputs_replace_are_read_back_without_warnings():
+    net = Net()
+    fill = net.add_fill((1, 3), trt.FillOperation.LINSPACE, trt.float32)
+    fill.set_input(1, net.constant(float32(5)))
+    fill.set_input(2, net.constant(float32([0, 2])))
+    top = net.add_topk(out(fill), trt.TopKOperation.MAX, 1, 2)
+    top.set_input(1, net.constant(int32(2)))
+    LOGGER.warnings.clear()
+    assert net.run(top).tolist() == [[9, 7]]
+    assert LOGGER.warnings == []
 
 
 @pytest.mark.parametrize("rank", [2, 3])
