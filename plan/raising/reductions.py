@@ -27,7 +27,7 @@ def _divides_by(op: Op, count: Dim) -> bool:
     if isinstance(count, int):
         if op.name == n.DIVIDE:
             return bool(factor.scalar == count)
-        rounding = float(ml_dtypes.finfo(factor.dtype).eps)
+        rounding = float(ml_dtypes.finfo(factor.dtype).eps) / 2
         return math.isclose((factor.scalar or 0) * count, 1, rel_tol=rounding)
     return op.name == n.DIVIDE and emit.known_sizes(factor) == (count,)
 

@@ -99,12 +99,21 @@ def test_near_miss(name):
     assert name.split()[0] not in assert_matches_xla(MISSES[name], normal(2, 4, 4, 8) * 3).patterns
 
 
-@pytest.mark.parametrize(("divisor", "raised"), [(512, True), (511, False)])
-def test_a_mean_needs_the_reciprocal_of_its_own_count(divisor, raised):
+@pytest.mark.parametrize(
+    ("dtype", "count", "divisor", "raised"),
+    [
+        (np.float16, 512, 512, True),
+        (np.float16, 512, 511, False),
+        (np.float16, 1024, 1023, False),
+        (bf16, 127, 127, True),
+        (bf16, 128, 127, False),
+    ],
+)
+def test_a_mean_needs_the_reciprocal_of_its_own_count(dtype, count, divisor, raised):
     def function(x):
-        return lax.reduce(x, np.float16(0), lax.add, (1,)) * np.float16(1 / divisor)
+        return lax.reduce(x, np.array(0, dtype), lax.add, (1,)) * np.array(1 / divisor, dtype)
 
-    built = assert_matches_xla(function, np.ones((2, 512), np.float16), rtol=0)
+    built = assert_matches_xla(function, np.ones((2, count), dtype), rtol=0)
     assert any(op.name.endswith("mean") for op in built.plan.segments[0].ops) == raised
 
 
