@@ -68,6 +68,10 @@ class Node:
     def input(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
+    def attribute(self, name: str, position: int) -> Any:
+        """None if the input at `position` replaces it: TensorRT warns if it is read then."""
+        return None if self.input(position) else getattr(self.layer, name)
+
     def operand(self, position: int) -> Tensor:
         tensor = self.input(position)
         if tensor is None:

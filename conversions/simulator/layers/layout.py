@@ -9,9 +9,9 @@ from conversions.simulator.nodes import Node, SimulationError
 from conversions.simulator.numerics import Array, Kernel, convert
 
 
-def _attribute(node: Node, name: str, position: int) -> list[int] | None:
+def _dimensions(node: Node, name: str, position: int) -> list[int] | None:
     """A list of dimensions, unless it is unset or the input at `position` stands for it."""
-    dims = None if node.input(position) else getattr(node.layer, name)
+    dims = node.attribute(name, position)
     return None if dims is None else list(dims)
 
 
@@ -31,10 +31,8 @@ def fill(node: Node) -> Kernel:
     layer, dtype = node.layer, node.outputs[0].dtype
     if layer.operation.name != "LINSPACE":
         raise SimulationError("random values cannot be predicted")
-    fixed_shape = _attribute(node, "shape", 0)
-    # TensorRT warns when it is asked for an attribute that an input replaces.
-    alpha = np.array(0 if node.input(1) else layer.alpha)
-    beta = np.array([0 if node.input(2) else layer.beta])
+    fixed_shape = _dimensions(node, "shape", 0)
+    alpha, beta = np.array(node.attribute("alpha", 1)), np.array([node.attribute("beta", 2)])
 
     def run(
         sizes: Array | None = None, start: Array | None = None, deltas: Array | None = None
@@ -55,7 +53,7 @@ def fill(node: Node) -> Kernel:
 def shuffle(node: Node) -> Kernel:
     layer = node.layer
     first, second = list(layer.first_transpose), list(layer.second_transpose)
-    fixed, copies_zero = _attribute(node, "reshape_dims", 1), layer.zero_is_placeholder
+    fixed, copies_zero = _dimensions(node, "reshape_dims", 1), layer.zero_is_placeholder
 
     def run(x: Array, dims: Array | None = None) -> Array:
         x = x.transpose(first[: x.ndim])
@@ -91,7 +89,7 @@ def concatenation(node: Node) -> Kernel:
 def slice_(node: Node) -> Kernel:
     mode = node.layer.mode.name
     positions = {"start": 1, "shape": 2, "stride": 3, "axes": 5}
-    fixed = [_attribute(node, name, position) for name, position in positions.items()]
+    fixed = [_dimensions(node, name, position) for name, position in positions.items()]
 
     def run(
         x: Array,

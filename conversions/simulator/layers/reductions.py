@@ -56,7 +56,7 @@ def cumulative(node: Node) -> Kernel:
 def top_k(node: Node) -> Kernel:
     """TensorRT promises no order for ties or NaN: here the highest index wins, and NaN loses."""
     (axis,), largest = axes_of(node.layer.axes), node.layer.op.name == "MAX"
-    fixed_k, index_dtype = 0 if node.input(1) else node.layer.k, node.outputs[1].dtype
+    fixed_k, index_dtype = node.attribute("k", 1), node.outputs[1].dtype
 
     def run(x: Array, given_k: Array | None = None) -> tuple[Array, Array]:
         k, length = fixed_k if given_k is None else given_k.item(), x.shape[axis]
