@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Backend = Literal["tensorrt-rtx", "tensorrt"]
 Precision = Literal["fp32", "fp16", "bf16"]
+Activations = Literal["fp32", "half"]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 DimName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 TensorName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
@@ -72,6 +73,15 @@ class Options(_Strict):
     precision: Precision = Field(
         "fp32", description="The operand type of f32 matrix products and convolutions."
     )
+    activations: Activations = Field(
+        "fp32", description="With `half`, f32 values stay in `precision`'s type between products."
+    )
+    keep_fp32: list[Annotated[str, Field(min_length=1, max_length=1024)]] = Field(
+        [],
+        max_length=1024,
+        description="What `precision` and `activations` leave in f32: ops, as `stablehlo.tanh` or "
+        "`softmax`, and source lines, as `model.py:40` or `model.py:40-52`.",
+    )
     tf32: bool = Field(False, description="Let f32 matrix products round their operands to TF32.")
     fast_top_k: bool = Field(False, description="Leave top-k's order of ties and NaN unspecified.")
 
@@ -93,3 +103,9 @@ class Options(_Strict):
         description="Compare with XLA each sample that has no expected outputs, "
         "or random samples if none is given.",
     )
+
+    @model_validator(mode="after")
+    def _half_has_a_type(self) -> Self:
+        if self.activations == "half" and self.precision == "fp32":
+            raise ValueError('activations "half" needs the precision fp16 or bf16')
+        return self

@@ -49,6 +49,8 @@ class Plan(BaseModel):
     segments: list[PlannedSegment]
     departures: list[Cause]
     """Each narrowing, and each other place where results may differ from the StableHLO spec."""
+    notes: list[Cause] = []
+    """Why an op was left in a slower form: in f32, or as attention that is not fused."""
     module: str
     """The simplified module, with large constants elided."""
 

@@ -18,3 +18,5 @@ class Graph:
     """For values of an earlier graph, the ones here that should equal them."""
     departures: dict[tuple[Origin, str], None] = field(default_factory=dict)
     """An ordered set of the places where results may differ from the StableHLO spec."""
+    notes: dict[tuple[Origin, str], None] = field(default_factory=dict)
+    """Likewise of those that were left in a slower form, and why."""

@@ -17,6 +17,7 @@ def without_dead_code(graph: Graph) -> Graph:
         {name: source for name, source in graph.measured.items() if name in used},
         {earlier: value for earlier, value in graph.watched.items() if value in live},
         graph.departures,
+        graph.notes,
     )
 
 

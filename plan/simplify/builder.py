@@ -73,6 +73,7 @@ class Builder:
         self.stand_ins: dict[Value, Value] = {}
         """For values of another graph that regions capture, the ones here."""
         self.departures: dict[tuple[Origin, str], None] = {}
+        self.notes: dict[tuple[Origin, str], None] = {}
         self._simplify, self._scopes = simplify, [_Scope()]
 
     @property
@@ -126,6 +127,10 @@ class Builder:
     def depart(self, message: str) -> None:
         """Notes that the current op may not compute what the StableHLO spec says."""
         self.departures[self.origin, message] = None
+
+    def note(self, message: str) -> None:
+        """Says why the current op is left in a slower form."""
+        self.notes[self.origin, message] = None
 
 
 def _key(

@@ -86,6 +86,7 @@ class Rebuild:
                 {name: (self.values[x], at) for name, (x, at) in graph.measured.items()},
                 {earlier: self.values[x] for earlier, x in graph.watched.items()},
                 graph.departures | builder.departures,
+                graph.notes | builder.notes,
             )
         )
 
