@@ -123,6 +123,9 @@ class Backend:
 
     def build(self, network: Any, config: Any, timing_cache: Path | None = None) -> Any:
         """The serialized engine, or None. Only classic TensorRT times kernels, so keeps a cache."""
+        self._logger.listing = None
+        if self.name == "tensorrt-rtx":
+            _ask_for_listing(self.trt, network, config)
         if not (timing_cache and self.gpu):
             return self.builder.build_serialized_network(network, config)
         known = config.create_timing_cache(
@@ -139,6 +142,12 @@ class Backend:
         """Of the last build, as the builder logged it."""
         found: int | None = self._logger.activation_bytes
         return found
+
+    @property
+    def listing(self) -> str | None:
+        """The last build's kernels, as TensorRT for RTX logged them."""
+        found: str | None = self._logger.listing
+        return found if self.name == "tensorrt-rtx" else None
 
 
 @cache
@@ -160,9 +169,17 @@ def available_targets() -> list[Target]:
     ]
 
 
+def _ask_for_listing(trt: Any, network: Any, config: Any) -> None:
+    """Each kernel is listed with its layers' metadata. An index keeps users' text out of it."""
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    for index in range(network.num_layers):
+        network.get_layer(index).metadata = str(index)
+
+
 def _logger(trt: Any, errors: list[str]) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         activation_bytes: int | None = None
+        listing: str | None = None
 
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
@@ -171,6 +188,8 @@ def _logger(trt: Any, errors: list[str]) -> Any:
                 log.warning("TensorRT: %s", message)
             elif message.startswith("Total Activation Memory"):
                 self.activation_bytes = int(message.split(":")[1].split()[0])
+            elif message.startswith("Layers:"):
+                self.listing = message
 
     return Logger()
 

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import plan
-from conversions import backends, building, checking, planning, reporting
+from conversions import backends, building, checking, kernels, planning, reporting
 from conversions.conversion import Conversion, has_definition
 from conversions.planning import Planned
 from conversions.source import Source, fingerprint, read, signature
 from hlo2trt.arrays import read_npz, write_npz
 from hlo2trt.errors import BuilderError, CheckFailedError, InvalidModuleError
+from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, Segment
 from hlo2trt.options import Options
 from hlo2trt.report import Check, Plan
@@ -57,6 +58,8 @@ class Compiled:
     plan: Plan
     checks: list[Check]
     planned: Planned
+    kernels: KernelReport | None
+    """Only TensorRT for RTX lists them."""
 
 
 class SamplesDifferError(CheckFailedError):
@@ -97,7 +100,7 @@ def compile(
     on_stage: Callable[[str], None] = lambda stage: None,
     timing_cache: Path | None = None,
 ) -> Compiled:
-    """Writes manifest.json, plan.json, each segment's file and sample-<k>.npz into `folder`."""
+    """Fills `folder`: manifest.json, plan.json, kernels.json, segments and sample-<k>.npz."""
     options, backend = source.options, backends.backend(source.options.backend)
     target, rejected, by_definition = backend.target(options), dict[Op, str](), set[Op]()
     on_stage("plan")
@@ -116,7 +119,9 @@ def compile(
         report = reporting.report(source, planned, manifest)
         _log(report)
         on_stage("build")
-        if not (rejection := _build(source, planned, manifest, report, folder, timing_cache)):
+        listings: dict[int, str] = {}
+        rejection = _build(source, planned, manifest, report, listings, folder, timing_cache)
+        if not rejection:
             break
         op, reason = rejection
         cause = planning.refusal(op, reason)
@@ -133,12 +138,14 @@ def compile(
             raise BuilderError.because(cause)
         log.warning("%s Planning again.", cause)
     (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
+    if launched := kernels.of_build(planned, listings, options):
+        (folder / "kernels.json").write_text(launched.model_dump_json(), "utf-8")
     checks = []
     if samples or options.check:
         on_stage("check")
         checks = _check(source, planned, manifest, samples, folder)
     (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
-    return Compiled(manifest, report, checks, planned)
+    return Compiled(manifest, report, checks, planned, launched)
 
 
 def _program(source: Source) -> Program:
@@ -158,11 +165,12 @@ def _build(
     planned: Planned,
     manifest: Manifest,
     report: Plan,
+    listings: dict[int, str],
     folder: Path,
     timing_cache: Path | None,
 ) -> tuple[Op, str] | None:
     """Writes every segment's file, or else gives the op that the builder rejects, and why."""
-    for part, spec, described in zip(planned.parts, manifest.segments, report.segments):
+    for index, (part, spec) in enumerate(zip(planned.parts, manifest.segments)):
         data: Any = part
         if isinstance(part, Conversion):
             try:
@@ -172,7 +180,8 @@ def _build(
                     (folder / earlier.file).unlink(missing_ok=True)
                 op = building.first_rejected(planned, part, source.options)
                 return op, f"the builder rejects it: {str(rejection).rstrip('. ')}"
-            described.activation_bytes = part.net.backend.activation_bytes
+            report.segments[index].activation_bytes = part.net.backend.activation_bytes
+            listings[index] = part.net.backend.listing or ""
         _write(memoryview(data), spec, folder)
     return None
 

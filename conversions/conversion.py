@@ -51,6 +51,8 @@ class Conversion:
         self.net.matrices = {array.ctypes.data for array in arrays if array is not None}
         self.tensors: dict[Value, Tensor] = {}
         self.costs: dict[Op, Cost] = {}
+        self.owners: dict[int, Op] = {}
+        """For each layer's index, the innermost op that it was added for."""
         self.departures: dict[tuple[Origin, str], None] = {}
         self.is_whole = False
         self._cost = Cost()
@@ -114,6 +116,7 @@ class Conversion:
         net.label = "output"
         for name, value in self.segment.outputs.items():
             x, dtype = self.tensors[value], engine_dtype(value.dtype)
+            before = net.definition.num_layers
             made = (
                 net.stored(x)
                 if dtype != carrier(dtype) and x.array is None
@@ -123,6 +126,12 @@ class Conversion:
                 made = net.add("identity", made)
             made.name = name
             net.definition.mark_output(made)
+            if value.op:
+                self._claim(value.op, before)
+
+    def _claim(self, op: Op, first: int) -> None:
+        for index in range(first, self.net.definition.num_layers):
+            self.owners.setdefault(index, op)
 
     def _convert(self, op: Op) -> None:
         _check_types(op)
@@ -144,7 +153,9 @@ class Conversion:
         if op.name not in CONVERTERS or op in self.by_definition:
             raise Refusal("TensorRT has no layer for it")
         net, operands = self.net, [self.tensors[operand] for operand in op.operands]
+        before = net.definition.num_layers
         found = CONVERTERS[op.name](self if op.name in (n.WHILE, n.CASE) else net, op, *operands)
+        self._claim(op, before)
         if errors := net.backend.take_errors():
             raise UnsupportedError(f"TensorRT reports: {errors}")
         return [

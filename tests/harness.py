@@ -13,6 +13,7 @@ import numpy as np
 import hlo2trt
 from conversions import checking, compiler
 from conversions.conversion import Conversion
+from hlo2trt.kernels import KernelReport
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
 from hlo2trt.runner.xla import XlaProgram
@@ -113,6 +114,7 @@ def on_a_large_stack(function, *arguments, **named):
 class Built:
     plan: Plan
     model: hlo2trt.Model
+    kernels: KernelReport
 
     @property
     def backends(self):
@@ -130,12 +132,13 @@ class Built:
 def build(source):
     with tempfile.TemporaryDirectory() as folder:
         compiled = on_a_large_stack(compiler.compile, source, Path(folder))
+        assert compiled.kernels or source.options.backend != "tensorrt-rtx"
         if on_gpu:
-            return Built(compiled.plan, hlo2trt.load(folder))
+            return Built(compiled.plan, hlo2trt.load(folder), compiled.kernels)
     for part in compiled.planned.parts:
         if isinstance(part, Conversion):
             assert not undocumented(part.net.trt, part.net.definition)
-    return Built(compiled.plan, checking.simulated(source, compiled.planned))
+    return Built(compiled.plan, checking.simulated(source, compiled.planned), compiled.kernels)
 
 
 def assert_same(got, want, rtol=None, atol=None):
