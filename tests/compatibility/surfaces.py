@@ -153,7 +153,19 @@ def breaches(before, now):
     """The facts that are gone, and new demands on something that was already there."""
     things = {fact.split()[0] for fact in before}
     demands = {f for f in now - before if f.endswith(" required") and f.split()[0] in things}
-    return sorted(f"gone: {fact}" for fact in before - now) + sorted(f"new: {f}" for f in demands)
+    gone = (fact for fact in before - now if not _has_grown(fact, now))
+    return sorted(f"gone: {fact}" for fact in gone) + sorted(f"new: {f}" for f in demands)
+
+
+def _has_grown(fact, now):
+    """A default that is an object may gain fields, if it keeps the value of each that it had."""
+    place, is_object, _ = fact.partition(" default = {")
+    start = f"{place} default = "
+    return bool(is_object) and any(
+        json.loads(fact.removeprefix(start)).items() <= json.loads(f.removeprefix(start)).items()
+        for f in now
+        if f.startswith(start + "{")
+    )
 
 
 if __name__ == "__main__":
@@ -161,4 +173,4 @@ if __name__ == "__main__":
         before, now = released(name), set(surface())
         if found := breaches(before, now):
             raise SystemExit("\n".join(found))
-        (RELEASED / f"{name}.txt").write_text("".join(f"{fact}\n" for fact in sorted(now)))
+        (RELEASED / f"{name}.txt").write_text("".join(f"{fact}\n" for fact in sorted(before | now)))

@@ -27,3 +27,13 @@ def test_only_additions_pass(fields, allowed):
         return set(schema_facts("Thing", create_model("Thing", **fields).model_json_schema()))
 
     assert (breaches(facts(size=(int, 1)), facts(**fields)) == []) == allowed
+
+
+@pytest.mark.parametrize(
+    ("default", "allowed"),
+    [({"size": 1, "extra": 0}, True), ({"size": 2, "extra": 0}, False), ({"extra": 0}, False)],
+    ids=["added", "changed", "dropped"],
+)
+def test_an_object_default_may_only_gain_fields(default, allowed):
+    before, now = (set(schema_facts("Thing", {"default": each})) for each in ({"size": 1}, default))
+    assert (breaches(before, now) == []) == allowed
