@@ -38,7 +38,10 @@ def builder_key(compiler_version: str, target: Target) -> str:
 
 
 def _asked(request: BuildRequest) -> tuple[object, ...]:
-    return request.samples, request.options.model_dump(mode="json")
+    # The same graph, or the same text under another name, has other ops on those source lines.
+    by_line = any(":" in kept for kept in request.options.keep_fp32)
+    located = (request.module, request.name) if by_line else ()
+    return request.samples, request.options.model_dump(mode="json"), *located
 
 
 def _key(*parts: object) -> str:

@@ -94,3 +94,11 @@ def test_a_result_whose_file_is_damaged_is_built_again(embedded):
     second = embedded.build(module)
     assert not second["cached"]
     assert embedded.fetch(second, "engine").content.startswith(b"vtrt")
+
+
+def test_source_lines_kept_in_f32_tie_a_result_to_its_locations(service):
+    bias, options = fresh(), {"precision": "fp16", "keep_fp32": ["a.py:1"]}
+    here, there = (tiny(bias, location=file) for file in ("a.py", "b.py"))
+    builds = [service.build(module, options=options) for module in (here, there, here)]
+    builds.append(service.build(here, options=options, name="a.py"))
+    assert [build["cached"] for build in builds] == [False, False, True, False]
