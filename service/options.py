@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from hlo2trt.errors import Error, InvalidOptionsError, InvalidRequestError, from_validation
 from hlo2trt.options import Options
 
-FLAG_NAMES = {*Options.model_fields, "min_shapes", "opt_shapes", "max_shapes"}
+FLAG_NAMES = {*Options.model_fields, "min_shapes", "opt_shapes", "max_shapes", "fp16", "bf16"}
 """The keywords of `read_options`."""
 
 
@@ -22,10 +22,13 @@ def read_options(
     min_shapes: str | None = None,
     opt_shapes: str | None = None,
     max_shapes: str | None = None,
+    fp16: bool | None = None,
+    bf16: bool | None = None,
     **flags: Any,
 ) -> Options:
     """The options in `document`, overridden by each flag that was given."""
-    given: dict[str, Any] = document | {k: v for k, v in flags.items() if v is not None and v != []}
+    flags = {name: value for name, value in flags.items() if value is not None and value != []}
+    given: dict[str, Any] = document | flags | _half(fp16, bf16, flags)
     if dims and isinstance(given.setdefault("dims", {}), dict):
         given["dims"] = given["dims"] | _pairs(dims, example="batch=1:8:32")
     if min_shapes or opt_shapes or max_shapes:
@@ -34,6 +37,22 @@ def read_options(
         return Options.model_validate(given)
     except ValidationError as error:
         raise from_validation(InvalidOptionsError, error.errors()) from None
+
+
+def _half(fp16: bool | None, bf16: bool | None, flags: dict[str, Any]) -> dict[str, str]:
+    """trtexec's switches, each of which stands for two options."""
+    if fp16 and bf16:
+        raise InvalidOptionsError("Give fp16 or bf16, not both.")
+    if not (fp16 or bf16):
+        return {}
+    meant = {"precision": "fp16" if fp16 else "bf16", "activations": "half"}
+    for name, value in meant.items():
+        if flags.get(name, value) != value:
+            raise InvalidOptionsError(
+                f"{meant['precision']} sets {name} to {value}, but {name} is given as "
+                f"{flags[name]}. Leave one of them out."
+            )
+    return meant
 
 
 def read_labels(pairs: Iterable[str]) -> dict[str, str]:

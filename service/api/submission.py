@@ -18,7 +18,7 @@ from hlo2trt.errors import (
     UnavailableError,
     from_validation,
 )
-from hlo2trt.options import Backend, Precision
+from hlo2trt.options import Activations, Backend, Precision
 from service.api.downloads import BINARY, FILE_SCHEMA
 from service.api.uploads import Form, Spool, Text, pump, scratch_folder
 from service.builder.messages import Kind
@@ -40,7 +40,11 @@ class Parameters(BaseModel):
     opt_shapes: str | None = None
     max_shapes: str | None = None
     entry: str | None = Field(None, description="The function to build, if not `main`.")
+    fp16: bool | None = Field(None, description="`precision=fp16` with `activations=half`.")
+    bf16: bool | None = Field(None, description="`precision=bf16` with `activations=half`.")
     precision: Precision | None = None
+    activations: Activations | None = None
+    keep_fp32: list[str] = Field([], description="As `softmax` or `model.py:40-52`; repeatable.")
     tf32: bool | None = None
     narrow_f64: bool | None = None
     fallback: bool | None = None
@@ -88,6 +92,9 @@ BODY: dict[str, Any] = {
     }
 }
 
+_ANY_BODY = {"module": "0" * 64, "options": {"precision": "fp16"}}
+"""Stands for a body that is not read yet, and may hold the precision that `activations` needs."""
+
 Uploads = list[tuple[Blob, Path]]
 
 
@@ -101,7 +108,7 @@ async def submit(
 ) -> str:
     """Stores the uploads and the build, and returns the build's id."""
     refuse_while_draining(service)
-    _describe({"module": "0" * 64}, parameters)  # A slip in the query should not cost an upload.
+    _describe(_ANY_BODY, parameters)  # A slip in the query should not cost an upload.
     content_type = request.headers.get("content-type", "")
     media_type = content_type.partition(";")[0].strip().lower()
     async with scratch_folder(service) as scratch:

@@ -51,6 +51,8 @@ def plan(found: Plan, verbose: bool) -> str:
         lines += [f"  {line}" for line in _segment(segment, verbose)]
     if found.departures:
         lines += ["", "Departures from the StableHLO spec:", *(f"  {d}" for d in found.departures)]
+    if found.notes:
+        lines += ["", "Left in a slower form:", *(f"  {note}" for note in found.notes)]
     if verbose:
         lines += ["", "Simplified module:", found.module]
     return _harmless(lines)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from hlo2trt.errors import InvalidOptionsError
-from hlo2trt.options import Backend, Precision
+from hlo2trt.options import Activations, Backend, Precision
 from service.options import read_json
 
 FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
@@ -51,6 +51,20 @@ MaxShapes = Annotated[str | None, _shapes("max", "The largest shapes.")]
 PrecisionFlag = Annotated[
     Precision | None,
     _flag("The operand type of f32 matrix products and convolutions.", _NUMERICS),
+]
+ActivationsFlag = Annotated[
+    Activations | None,
+    _flag("half keeps values in --precision's type between products.", _NUMERICS),
+]
+Fp16 = Annotated[bool, _flag("--precision fp16 with --activations half.", _NUMERICS, "--fp16")]
+Bf16 = Annotated[bool, _flag("--precision bf16 with --activations half.", _NUMERICS, "--bf16")]
+KeepFp32 = Annotated[
+    list[str] | None,
+    _flag(
+        "What to leave in f32, as softmax or model.py:40-52; repeatable.",
+        _NUMERICS,
+        metavar="OP|FILE:LINE",
+    ),
 ]
 Tf32 = Annotated[bool | None, _flag("Let f32 matrix products round to TF32.", _NUMERICS)]
 NarrowF64 = Annotated[bool | None, _flag("Compute an f64 module in f32.", _NUMERICS)]

@@ -6,8 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from hlo2trt import Bundle
-from service.cli import main
+from hlo2trt import Bundle, Plan
+from hlo2trt.errors import Cause
+from service.cli import describe, main
 from tests.service.harness import HLO2TRT, environment
 from tests.service.modules import DYNAMIC, FOURIER, X, npz, tiny
 
@@ -77,6 +78,7 @@ def test_bounds_in_each_spelling(hlo2trt, embedded, tmp_path, flags):
     ("flags", "module", "exit_code", "code"),
     [
         ("--dim batch=9:1", tiny(), 2, "invalid_options"),
+        ("--fp16 --precision bf16", tiny(), 2, "invalid_options"),
         ("-o absent/m.engine", tiny(), 2, "invalid_request"),
         ("-o model.mlir", tiny(), 2, "invalid_request"),
         ("", DYNAMIC, 2, "invalid_bounds"),
@@ -84,7 +86,7 @@ def test_bounds_in_each_spelling(hlo2trt, embedded, tmp_path, flags):
         ("", FOURIER, 4, "unsupported"),
         ("--sample wrong.npz", tiny(), 5, "check_failed"),
     ],
-    ids=["options", "folder", "overwrite", "bounds", "module", "unsupported", "check"],
+    ids=["options", "conflict", "folder", "overwrite", "bounds", "module", "unsupported", "check"],
 )
 def test_each_kind_of_failure_has_its_exit_code(
     hlo2trt, embedded, tmp_path, flags, module, exit_code, code
@@ -146,3 +148,19 @@ def test_neither_the_api_nor_the_command_loads_a_native_compiler():
     script = "import sys, service.cli, service.api.server; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"jax", "jaxlib", "tensorrt_rtx", "celery"}.intersection(loaded)
+
+
+def test_half_precision_flags_reach_the_manifest(hlo2trt, embedded):
+    flags = "--bf16 --keep-fp32 tanh --keep-fp32 model.mlir:3"
+    ended = hlo2trt(f"build model.mlir -o m.zip --server {embedded.url} {flags}", tiny())
+    assert ended.returncode == 0, ended.stderr
+    options = Bundle("m.zip").manifest.options
+    assert (options["precision"], options["activations"]) == ("bf16", "half")
+    assert options["keep_fp32"] == ["tanh", "model.mlir:3"]
+
+
+def test_a_plan_shows_its_notes(hlo2trt, embedded):
+    ended = hlo2trt(f"plan model.mlir --fp16 --json --server {embedded.url}", tiny())
+    plan = Plan.model_validate_json(ended.stdout)
+    plan.notes = [Cause(message="It stays in f32.", file="model.py", line=40)]
+    assert "Left in a slower form:\n  model.py:40: It stays in f32." in describe.plan(plan, False)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hlo2trt.errors import InvalidOptionsError, InvalidRequestError
 from service.cli.flags import read_document
 from service.options import read_json, read_options
+from tests.service.modules import tiny
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -76,3 +77,37 @@ def test_an_empty_file_is_not_taken_for_the_defaults(tmp_path):
     (path := tmp_path / "options.json").write_text("\n")
     with pytest.raises(InvalidOptionsError, match="the file is empty"):
         read_document(str(path))
+
+
+@pytest.mark.parametrize("half", ["fp16", "bf16"])
+def test_a_half_switch_sets_two_options_over_the_document(half):
+    options = read_options({"precision": "fp32", "activations": "fp32"}, **{half: True})
+    assert (options.precision, options.activations) == (half, "half")
+    assert read_options({}, precision=half, activations="half", **{half: True}) == options
+    assert read_options({}, precision=half, **{half: False}).activations == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ({"fp16": True, "bf16": True}, "not both"),
+        ({"fp16": True, "precision": "bf16"}, "precision is given as bf16"),
+        ({"bf16": True, "activations": "fp32"}, "activations is given as fp32"),
+        ({"activations": "half"}, "needs the precision fp16 or bf16"),
+    ],
+)
+def test_flags_that_disagree_are_refused(flags, complaint):
+    with pytest.raises(InvalidOptionsError, match=complaint):
+        read_options({}, **flags)
+
+
+@pytest.mark.parametrize(
+    ("body", "query"),
+    [({}, {"fp16": True}), ({"precision": "fp16"}, {"activations": "half"})],
+    ids=["switch", "split"],
+)
+def test_half_precision_as_query_parameters(embedded, body, query):
+    build = embedded.build(tiny(), options=body, keep_fp32=["tanh", "add"], **query)
+    assert build["status"] == "succeeded"
+    wanted = {"precision": "fp16", "activations": "half", "keep_fp32": ["tanh", "add"]}
+    assert build["options"] == wanted

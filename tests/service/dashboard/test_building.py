@@ -217,3 +217,16 @@ def test_only_a_classic_engine_is_offered_to_triton(site, visit):
     tab.page.reload()
     repository = site.fetch(build, "triton").content
     assert tab.download("Triton repository") == ("model.triton.zip", repository)
+
+
+def test_the_form_asks_for_half_precision(site, visit):
+    tab = visit(site, "new")
+    tab.upload("tiny.mlir", modules.tiny())
+    half = tab.page.get_by_label("Half precision between products")
+    expect(half).to_be_disabled()
+    tab.page.get_by_label("Precision of matrix products").select_option("bf16")
+    half.check()
+    tab.field("Ops and source lines to keep in f32").fill(" tanh, tiny.mlir:3,")
+    tab.button("Build").click()
+    wanted = {"precision": "bf16", "activations": "half", "keep_fp32": ["tanh", "tiny.mlir:3"]}
+    assert site.finish(tab.build)["options"] == wanted

@@ -6,6 +6,10 @@ import * as format from "../format.js";
 
 export function optionsForm() {
   const precision = select({ fp32: "fp32, as in the module", fp16: "fp16", bf16: "bf16" });
+  const half = h("input", { type: "checkbox" });
+  const kept = h("input", { placeholder: "softmax, model.py:40-52", spellcheck: "false" });
+  precision.onchange = () => (half.disabled = kept.disabled = precision.value === "fp32");
+  precision.onchange();
   const target = h("select");
   const check = h("input", { type: "checkbox" });
   const single = h("input", { type: "checkbox" });
@@ -44,6 +48,8 @@ export function optionsForm() {
         "div.fields",
         h("label.field", "Target", target),
         h("label.field", "Precision of matrix products", precision),
+        h("label.check", half, "Half precision between products too (--fp16, --bf16)"),
+        h("label.field", "Ops and source lines to keep in f32", kept),
         h("label.check", check, "Check the outputs against XLA's"),
         h("label.check", single, "Fail unless it fits one engine"),
       ),
@@ -61,7 +67,11 @@ export function optionsForm() {
     singleEngine: () => single.checked,
     options() {
       const { backend, gpu } = targets[target.selectedIndex] ?? {};
-      return { backend, gpu, precision: precision.value, check: check.checked };
+      const mixed = !half.disabled && {
+        activations: half.checked ? "half" : "fp32",
+        keep_fp32: listed(kept.value),
+      };
+      return { backend, gpu, precision: precision.value, ...mixed, check: check.checked };
     },
   };
 }
@@ -71,6 +81,8 @@ const select = (choices) =>
     "select",
     Object.entries(choices).map(([value, label]) => h("option", { value }, label)),
   );
+
+const listed = (text) => text.split(",").flatMap((item) => item.trim() || []);
 
 /** The field is invalid, with the reason, while `read` throws on its text. */
 function validated(field, read) {
@@ -94,10 +106,9 @@ function readObject(text) {
 }
 
 function readLabels(text) {
-  const pairs = text.split(",").filter((pair) => pair.trim());
   return Object.fromEntries(
-    pairs.map((pair) => {
-      const found = pair.trim().match(/^([\w./-]{1,63})\s*=\s*(.*)$/);
+    listed(text).map((pair) => {
+      const found = pair.match(/^([\w./-]{1,63})\s*=\s*(.*)$/);
       if (!found) throw new Error("Write labels as key=value, with commas between them.");
       return found.slice(1);
     }),

@@ -34,7 +34,8 @@ export function planView(plan, wanted, onselect = () => {}) {
   return [
     summary(segments, choose),
     h("div.plan", graph.element, panel),
-    departures(plan.departures),
+    remarks(plan.departures, "departure", "from the StableHLO specification"),
+    remarks(plan.notes ?? [], "note", "on what was left in a slower form"),
     folded("The simplified module", () => h("pre.log", { tabindex: 0 }, plan.module)),
   ];
 }
@@ -64,10 +65,10 @@ function summary(segments, choose) {
   );
 }
 
-function departures(causes) {
+function remarks(causes, noun, about) {
   const draw = (cause) =>
     reasonView([h("code.dim", format.place(cause)), " ", cause.message], cause);
-  const title = `${format.count(causes.length, "departure")} from the StableHLO specification`;
+  const title = `${format.count(causes.length, noun)} ${about}`;
   return causes.length > 0 && folded(title, () => batches(causes, 20, draw));
 }
 
