@@ -84,7 +84,7 @@ def measure(form: str, layers: int) -> tuple[list[str], bool]:
         f"{weights / MB:,.0f}",
         f"{engine_bytes / MB:,.0f}",
         f"{sum(served.stages.values()):.0f}",
-        f"{served.cpu_seconds:.0f}",
+        f"{sum(served.cpu.values()):.0f}",
         f"{worker / MiB:,.0f}",
         f"{worker / weights:.2f}x",
         f"{api / MiB:.0f}",

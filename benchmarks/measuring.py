@@ -1,18 +1,23 @@
 """What the benchmarks of the compiler share: child processes, timed requests and tables."""
 
+import hashlib
 import itertools
 import multiprocessing
 import os
 import platform
 import time
+import timeit
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from http.client import HTTPConnection
 from importlib.metadata import version
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
 
 import psutil
 
@@ -29,8 +34,8 @@ class Served:
     build: Build
     stages: dict[str, float]
     """Seconds, which add up to the whole request."""
-    cpu_seconds: float
-    """Of the client, the API's process and the worker together."""
+    cpu: dict[str, float]
+    """CPU seconds of the client, the API's process and the worker."""
 
 
 def in_child(function: Callable[..., T], *arguments: Any) -> T:
@@ -41,35 +46,52 @@ def in_child(function: Callable[..., T], *arguments: Any) -> T:
 
 def request_engine(service: Deployment, module: Path, options: Options, engine: Path) -> Served:
     """From the first byte of the request to the last byte of the engine, written to a file."""
-    query = {"options": options.model_dump_json(exclude_defaults=True)}
-    headers = {"Content-Length": str(module.stat().st_size)}
     cpu_before, began = _cpu_seconds(service), time.time()
-    with module.open("rb") as source, engine.open("wb") as sink:
-        chunks = iter(partial(source.read, MiB), b"")  # httpx is slow with one large body.
-        with service.http.stream(
-            "POST", "/v1/engines", params=query, headers=headers, content=chunks, timeout=None
-        ) as reply:
-            assert reply.is_success, reply.read().decode()
-            sink.writelines(reply.iter_raw())
+    build_id = _post(service.url, module, options, engine)
     ended = time.time()
     until(lambda: not service.node.warm_parent.children())  # Its CPU time counts once it is reaped.
-    cpu_seconds = _cpu_seconds(service) - cpu_before
+    cpu = {name: now - cpu_before[name] for name, now in _cpu_seconds(service).items()}
 
-    build = Build.model_validate(service.get({"id": reply.headers["X-Build-Id"]}))
+    build = Build.model_validate(service.get({"id": build_id}))
     assert not build.cached and build.finished_at
     marks = [("upload", began), *((s.name, s.started_at.timestamp()) for s in build.stages)]
     marks += [("download", build.finished_at.timestamp()), ("", ended)]
     stages = Counter[str]()
     for (name, start), (_, end) in itertools.pairwise(marks):
         stages[name] += end - start
-    return Served(build, stages, cpu_seconds)
+    return Served(build, stages, cpu)
 
 
-def _cpu_seconds(service: Deployment) -> float:
-    times = [each.cpu_times() for each in (service.api.process, service.node.warm_parent)]
-    return time.process_time() + sum(
-        t.user + t.system + t.children_user + t.children_system for t in times
-    )
+def _post(url: str, module: Path, options: Options, engine: Path) -> str:
+    """The build's id. Not through httpx, which reads a reply more slowly than we send it."""
+    query = urlencode({"options": options.model_dump_json(exclude_defaults=True)})
+    headers, buffer = {"Content-Length": module.stat().st_size}, memoryview(bytearray(2 * MiB))
+    with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request("POST", f"/v1/engines?{query}", headers=headers)
+        with module.open("rb") as source:
+            connection.sock.sendfile(source)
+        reply = connection.getresponse()
+        assert reply.status == 200, reply.read().decode()
+        with engine.open("wb") as sink:
+            while count := reply.readinto(buffer):
+                sink.write(buffer[:count])
+        assert not reply.length, "the engine was cut short"
+        return reply.headers["X-Build-Id"]
+
+
+def _cpu_seconds(service: Deployment) -> dict[str, float]:
+    def total(process: psutil.Process) -> float:
+        times = process.cpu_times()
+        return times.user + times.system + times.children_user + times.children_system
+
+    api, worker = total(service.api.process), total(service.node.warm_parent)
+    return {"client": time.process_time(), "api": api, "worker": worker}
+
+
+def sha256_bytes_per_second() -> float:
+    """Several times as many on a CPU that has instructions for it."""
+    data = os.urandom(32 * MiB)
+    return len(data) / median(timeit.repeat(lambda: hashlib.sha256(data), number=1, repeat=9))
 
 
 def print_machine() -> None:

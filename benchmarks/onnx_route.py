@@ -1,6 +1,6 @@
 """The service against the ONNX route, on the models that `benchmarks.export` writes.
 
-.venv/bin/python -m benchmarks.onnx_route models/*
+.venv/bin/python -m benchmarks.onnx_route [--half] models/*
 """
 
 import argparse
@@ -12,7 +12,16 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from benchmarks import inference, routes
-from benchmarks.measuring import MB, MiB, in_child, print_machine, print_table, verdict
+from benchmarks.measuring import (
+    MB,
+    MiB,
+    in_child,
+    print_machine,
+    print_table,
+    sha256_bytes_per_second,
+    verdict,
+)
+from benchmarks.models.folder import MODULE
 from benchmarks.routes import Run
 from tests.service import modules
 from tests.service.harness import Deployment
@@ -39,15 +48,15 @@ class Comparison:
         return " / ".join(f"{each / unit:,.{digits}f}" for each in self.medians(figure))
 
 
-def run_round(comparisons: Sequence[Comparison], infer: bool) -> None:
+def run_round(comparisons: Sequence[Comparison], half: bool, infer: bool) -> None:
     """A new service, so that neither its cache nor its store has seen any model."""
     with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as service:
         service.build(modules.tiny())
         ours, onnx = Path(folder, "ours.engine"), Path(folder, "onnx.engine")
         for each in comparisons:
             print(each.model.name, file=sys.stderr)
-            each.ours.append(routes.through_service(service, each.model, ours))
-            each.onnx.append(routes.through_onnx(each.model, onnx))
+            each.ours.append(routes.through_service(service, each.model, ours, half))
+            each.onnx.append(routes.through_onnx(each.model, onnx, half))
             for engine in (ours, onnx):
                 if infer:
                     took = in_child(inference.milliseconds, engine, routes.options_of(each.model))
@@ -83,7 +92,7 @@ def print_targets(comparisons: Sequence[Comparison]) -> bool:
 
     extra = max(ours - onnx for ours, onnx in (c.medians("peak_bytes") for c in comparisons))
     targets = [
-        ("Time to engine, geometric mean", "{:.2f}x", mean("seconds"), 1.2),
+        ("Time to engine, geometric mean", "{:.2f}x", mean("seconds"), 0.9),
         ("Layers, worst model", "{:.2f}x", worst("layers"), 1.0),
         ("Activation memory, worst model", "{:.2f}x", worst("activation_bytes"), 1.05),
         ("Engine size, worst model", "{:.2f}x", worst("engine_bytes"), 1.05),
@@ -102,14 +111,23 @@ def print_stages(comparisons: Sequence[Comparison]) -> None:
     def seconds(runs: Sequence[Run], stages: Sequence[str]) -> list[str]:
         return [f"{median(run.stages[stage] for run in runs):.2f}" for stage in stages]
 
-    print("Seconds by stage. Floor is the share of our time that the build stage takes.\n")
+    def hashing(c: Comparison) -> float:
+        return ((c.model / MODULE).stat().st_size + c.medians("engine_bytes")[0]) / speed
+
+    speed = sha256_bytes_per_second()
+    print(
+        "Seconds by stage. Floor is the share of our time that the build stage takes. SHA-256 is "
+        f"what the digests of the module and the engine take at this machine's {speed / MB:,.0f} "
+        "MB/s; it is part of Upload and Build.\n"
+    )
     print_table(
-        ["Model", *map(str.capitalize, STAGES), "Floor", "ONNX parse", "ONNX build"],
+        ["Model", *map(str.capitalize, STAGES), "Floor", "SHA-256", "ONNX parse", "ONNX build"],
         (
             [
                 c.model.name,
                 *seconds(c.ours, STAGES),
                 f"{median(run.stages['build'] / run.seconds for run in c.ours):.0%}",
+                f"{hashing(c):.2f}",
                 *seconds(c.onnx, ("parse", "build")),
             ]
             for c in comparisons
@@ -117,26 +135,48 @@ def print_stages(comparisons: Sequence[Comparison]) -> None:
     )
 
 
+def print_processes(comparisons: Sequence[Comparison]) -> None:
+    def seconds(runs: Sequence[Run]) -> list[str]:
+        return [f"{median(run.cpu[name] for run in runs):.2f}" for name in runs[0].cpu]
+
+    print("CPU seconds by process. Those of the client and the API are the cost of transfer.\n")
+    print_table(
+        ["Model", "Client", "API", "Worker", "ONNX"],
+        ([c.model.name, *seconds(c.ours), *seconds(c.onnx)] for c in comparisons),
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+", type=Path, metavar="FOLDER")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--half", action="store_true", help="in fp16, against half.onnx")
     arguments = parser.parse_args()
+    comparisons = []
+    for model in arguments.models:
+        if (twin := routes.twin_of(model, arguments.half)).exists():
+            comparisons.append(Comparison(model))
+        else:
+            print(f"{model.name} is left out: it has no {twin.name}.", file=sys.stderr)
+    if not comparisons:
+        parser.error("no model has an ONNX twin")
 
     no_inference = in_child(inference.why_not)
     with tempfile.TemporaryDirectory() as scratch:
         routes.warm_up_onnx(Path(scratch))
-    comparisons = [Comparison(model) for model in arguments.models]
     for repeat in range(arguments.repeats):
-        run_round(comparisons, infer=not no_inference and repeat == 0)
+        run_round(comparisons, arguments.half, infer=not no_inference and repeat == 0)
 
     print_machine()
     print(f"Medians of {arguments.repeats}.", end=" ")
+    if arguments.half:
+        print("Both engines are in fp16, with f32 inputs and outputs.", end=" ")
     if no_inference:
         print("Inference was not timed, for want of a GPU.", end=" ")
     print_figures(comparisons)
     met = print_targets(comparisons)
     print_stages(comparisons)
+    print_processes(comparisons)
     return 0 if met else 1
 
 

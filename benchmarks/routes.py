@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.measuring import in_child, request_engine
+from benchmarks.models.folder import HALF_TWIN, MODULE, SHAPES, TWIN
 from conversions.backends import backend
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
 from tests.service.harness import Deployment
 
+_HALF = {"precision": "fp16", "activations": "half"}
 _SMALLEST = """<ir_version: 10, opset_import: ["": 20]>
 square (float[4, 4] x) => (float[4, 4] y) { y = MatMul(x, x) }"""
 
@@ -20,7 +22,8 @@ square (float[4, 4] x) => (float[4, 4] y) { y = MatMul(x, x) }"""
 @dataclass
 class Run:
     stages: dict[str, float]
-    cpu_seconds: float
+    cpu: dict[str, float]
+    """CPU seconds, by process."""
     layers: int
     activation_bytes: int
     engine_bytes: int
@@ -30,20 +33,29 @@ class Run:
     def seconds(self) -> float:
         return sum(self.stages.values())
 
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(self.cpu.values())
 
-def options_of(model: Path) -> Options:
-    shapes = model / "shapes.json"
-    return Options(profiles=[json.loads(shapes.read_text())] if shapes.exists() else [])
+
+def options_of(model: Path, half: bool = False) -> Options:
+    shapes = model / SHAPES
+    profiles = [json.loads(shapes.read_text())] if shapes.exists() else []
+    return Options(profiles=profiles, **(_HALF if half else {}))
 
 
-def through_service(service: Deployment, model: Path, engine: Path) -> Run:
-    served = request_engine(service, _paged_in(model / "module.mlirbc"), options_of(model), engine)
+def twin_of(model: Path, half: bool = False) -> Path:
+    return model / (HALF_TWIN if half else TWIN)
+
+
+def through_service(service: Deployment, model: Path, engine: Path, half: bool = False) -> Run:
+    served = request_engine(service, _paged_in(model / MODULE), options_of(model, half), engine)
     plan = Plan.model_validate_json(service.fetch({"id": served.build.id}, "plan").content)
     (segment,) = plan.segments
     assert segment.activation_bytes is not None and served.build.peak_memory_bytes
     return Run(
         served.stages,
-        served.cpu_seconds,
+        served.cpu,
         sum(segment.layers.values()),
         segment.activation_bytes,
         engine.stat().st_size,
@@ -58,8 +70,9 @@ def warm_up_onnx(scratch: Path) -> None:
     gc.freeze()
 
 
-def through_onnx(model: Path, engine: Path) -> Run:
-    return in_child(_from_onnx, _paged_in(model / "model.onnx"), options_of(model), engine)
+def through_onnx(model: Path, engine: Path, half: bool = False) -> Run:
+    """The network is strongly typed, so the twin alone decides the precision."""
+    return in_child(_from_onnx, _paged_in(twin_of(model, half)), options_of(model), engine)
 
 
 def _from_onnx(file: Path, options: Options, engine: Path) -> Run:
@@ -78,7 +91,7 @@ def _from_onnx(file: Path, options: Options, engine: Path) -> Run:
     assert tool.activation_bytes is not None
     return Run(
         {"parse": parsed - began, "build": time.perf_counter() - parsed},
-        time.process_time() - cpu_before,
+        {"worker": time.process_time() - cpu_before},
         network.num_layers,
         tool.activation_bytes,
         engine_bytes,

@@ -1,0 +1,1 @@
+"""The models that `benchmarks.export` writes, and their exporters. Imports nothing of hlo2trt."""
