@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -17,12 +18,16 @@ from service.runtime import Runtime
 from service.settings import Settings
 from service.storage.blob import Blob
 
-BATCH_BYTES = 2 * 2**20
+BATCH_BYTES = 4 * 2**20
+ASIDE_BYTES = 2**18
+"""Less is written sooner than it is handed to another thread."""
 MAX_TEXT_BYTES = 4 * 2**20
 """Of options, labels, or a request that names its files by digest."""
 
 FILE_FIELDS = ("module", "weights", "samples")
 TEXT_FIELDS = ("options", "labels")
+
+_writers = ThreadPoolExecutor(thread_name_prefix="spool")
 
 
 @asynccontextmanager
@@ -42,27 +47,24 @@ async def pump(request: Request, settings: Settings, write: Callable[[bytes], ob
             most = settings.max_upload_bytes.human_readable()
             raise LimitExceededError(f"A request holds at most {most} (HLO2TRT_MAX_UPLOAD_BYTES).")
 
-    def write_all(chunks: list[bytes]) -> None:
-        for chunk in chunks:
-            write(chunk)
-
     check(int(request.headers.get("content-length", 0)))
     batch: list[bytes] = []
     received = handed_over = 0
-    writing: asyncio.Task[None] | None = None
+    writing: asyncio.Task[object] | None = None
     try:
         async for chunk in request.stream():
             batch.append(chunk)
             check(received := received + len(chunk))
             if received - handed_over >= BATCH_BYTES:
+                # In one piece, the thread need not wait for the GIL after each chunk.
+                data, batch, handed_over = b"".join(batch), [], received
                 if writing:
                     await writing
-                writing = asyncio.create_task(run_in_threadpool(write_all, batch))
-                batch, handed_over = [], received
+                writing = asyncio.create_task(run_in_threadpool(write, data))
     finally:
         if writing:
             await writing
-    await run_in_threadpool(write_all, batch)
+    await run_in_threadpool(write, b"".join(batch))
 
 
 class Spool:
@@ -74,8 +76,13 @@ class Spool:
         self._digest = hashlib.sha256()
 
     def write(self, data: bytes | memoryview) -> None:
-        self._digest.update(data)
-        self._file.write(data)
+        if len(data) < ASIDE_BYTES:
+            self._digest.update(data)
+            self._file.write(data)
+        else:  # Hashing is the slowest part of an upload, so it gets this thread to itself.
+            written = _writers.submit(self._file.write, data)
+            self._digest.update(data)
+            written.result()
 
     def finish(self) -> Blob:
         size = self._file.tell()

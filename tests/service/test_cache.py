@@ -1,6 +1,8 @@
 import hashlib
+import os
 
 import numpy as np
+import pytest
 
 from tests.service.modules import X, fresh, lengthy, npz, tiny, weighted
 
@@ -82,6 +84,18 @@ def test_a_module_is_uploaded_once_and_built_by_digest(service):
     assert service.http.head(url).headers["Content-Length"] == str(len(module))
     build = service.http.post("/v1/builds?wait=60", json={"module": digest}).json()
     assert build["status"] == "succeeded"
+
+
+@pytest.mark.parametrize("as_form", [False, True])
+def test_an_upload_of_many_batches_is_stored_under_its_digest(embedded, as_form):
+    content = os.urandom(13 * 2**20 + 7)
+    digest = hashlib.sha256(content).hexdigest()
+    if as_form:
+        embedded.finish(embedded.submit(tiny(), samples=[content, b"small"]))
+    else:
+        embedded.http.put(f"/v1/blobs/{digest}", content=content).raise_for_status()
+    (stored,) = embedded.node.data.glob(f"blobs/*/{digest}")
+    assert stored.read_bytes() == content
 
 
 def test_a_result_whose_file_is_damaged_is_built_again(embedded):
