@@ -1,6 +1,5 @@
 """HTTP that outlasts a restart or a full queue, and turns refusals into typed errors."""
 
-import hashlib
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from typing import Any, BinaryIO, TypeVar
 import httpx
 from pydantic import ValidationError
 
+from hlo2trt.digests import HashingWriter
 from hlo2trt.errors import (
     ChecksumError,
     Error,
@@ -107,7 +107,7 @@ class Transport:
 
     def download(self, path: str, file: BinaryIO, report: OnProgress) -> None:
         """Resumes where a broken connection stopped, and checks the SHA-256."""
-        digest, received, etag = hashlib.sha256(), 0, None
+        received, etag = 0, None
 
         def resume() -> None:
             nonlocal received, etag
@@ -119,12 +119,12 @@ class Transport:
                 total = received - repeated + int(length) if length else None
                 for chunk in response.iter_bytes():
                     fresh, repeated = chunk[repeated:], max(repeated - len(chunk), 0)
-                    digest.update(fresh)
-                    file.write(fresh)
+                    writer.write(fresh)
                     report(Progress("download", received := received + len(fresh), total))
 
-        self.retrying(resume, lambda: received)
-        if f'"{digest.hexdigest()}"' != (etag or "").removeprefix("W/"):
+        with HashingWriter(file) as writer:
+            self.retrying(resume, lambda: received)
+        if f'"{writer.sha256.hexdigest()}"' != (etag or "").removeprefix("W/"):
             raise ChecksumError(f"The {received} bytes of {path} do not match their checksum.")
 
 
