@@ -23,6 +23,20 @@ MAX_LINE_BYTES = 2**16
 # Children read untrusted files, so they get only what Python and the GPU libraries need.
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
 _INHERITED_PREFIXES = ("LC_", "CUDA_", "NVIDIA_VISIBLE_", "NVIDIA_DRIVER_", "OMP_", "OPENBLAS_")
+# TensorRT copies the weights several times, and faulting in new pages costs more than the copies.
+# So the heap is in huge pages, which glibc gives only its first arena, and keeps what is freed.
+_MALLOC = {
+    "hugetlb": 1,
+    "arena_max": 1,
+    "top_pad": 16 * 2**20,
+    "mmap_threshold": 32 * 2**20,
+    "trim_threshold": 256 * 2**20,
+}
+_ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    "TF_CPP_MIN_LOG_LEVEL": "1",
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
+}
 
 
 @dataclass(frozen=True)
@@ -108,7 +122,7 @@ class Builder:
             parent = subprocess.Popen(
                 [sys.executable, "-uPm", "service.builder.parent", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=environment | {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "1"},
+                env=environment | _ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 start_new_session=True,
