@@ -1,5 +1,6 @@
 """MLIR's types and attributes as Python values. Tensor data is viewed, not copied."""
 
+import io
 import math
 import re
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from plan.graph.types import (
     is_float,
     is_whole,
 )
+from plan.stablehlo import resources
 
 _QUANTIZED = re.compile(
     r"!quant\.uniform<(?P<sign>[iu])(?P<bits>\d+)(?:<(?P<lo>-?\d+):(?P<hi>-?\d+)>)?"
@@ -33,6 +35,7 @@ _QUANTIZED = re.compile(
 )
 _NOT_TENSORS = {"!shape.witness": BOOL, "!stablehlo.token": BOOL, "!shape.size": I64}
 _LITERAL = re.compile(r"[^\[\](),\s]+")
+_MOST_PRINTED = 2**14
 
 
 def tensor_types(type: Any) -> list[TensorType]:
@@ -85,6 +88,8 @@ def python_value(attr: Any, blob: Callable[[str], memoryview]) -> Any:
         (type,) = tensor_types(attr.type)
         if type.dtype.kind in "biuf" and type.dtype.isbuiltin == 1 and type.size:
             return np.asarray(memoryview(attr)).view(type.dtype).reshape(attr.type.shape)
+        if math.prod(attr.type.shape) > _MOST_PRINTED and not attr.is_splat:
+            return _of_bytecode(attr, type.dtype)
         return printed_tensor(str(attr), type)
     return _of_resource(attr, blob) if resource_key(attr) else Verbatim(str(attr))
 
@@ -103,6 +108,16 @@ def _of_resource(attr: Any, blob: Callable[[str], memoryview]) -> Array:
     if len(data) != math.prod(shape) * type.dtype.itemsize:
         raise InvalidModuleError(f"The resource {key} has {len(data)} bytes: not a {type}.")
     return np.frombuffer(data, type.dtype).reshape(shape)
+
+
+def _of_bytecode(attr: Any, dtype: DType) -> Array:
+    """jaxlib gives no buffer of bf16 or narrower types, and printing them is ten times slower."""
+    holder = ir.Module.create(ir.Location.unknown(attr.context))
+    holder.operation.attributes["hlo2trt.data"] = attr
+    holder.operation.write_bytecode(buffer := io.BytesIO())
+    size = math.prod(attr.type.shape) * dtype.itemsize
+    data = bytes(resources.largest_attribute(buffer.getbuffer())[-size:])  # aligns it
+    return np.frombuffer(data, dtype).reshape(attr.type.shape)
 
 
 def printed_tensor(text: str, type: TensorType) -> Array:

@@ -44,17 +44,21 @@ def read(
         except UnicodeDecodeError:
             raise InvalidModuleError(f"The upload is binary data. {WHAT_TO_SEND}") from None
     if form == Form.BYTECODE:
-        with path.open("rb") as file:
-            reader.bytecode = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        reader.bytecode = _mapped(path)
         return reader.of_parsed(lambda: ir.Module.parseFile(str(path), reader.context), entry)
     if form == Form.PORTABLE_ARTIFACT:
         return reader.of_artifact(path.read_bytes(), entry)
     return _of_jax_export(reader, path, entry)
 
 
+def _mapped(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
 def _of_jax_export(reader: "Reader", path: Path, entry: str | None) -> Module:
     try:
-        exported = export.deserialize(bytearray(path.read_bytes()))
+        exported = export.deserialize(_mapped(path))
     except Exception:  # flatbuffers checks nothing, so damage surfaces as any error at all
         raise InvalidModuleError(f"The upload is binary data. {WHAT_TO_SEND}") from None
     module = reader.of_artifact(exported.mlir_module_serialized, entry)

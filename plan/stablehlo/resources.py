@@ -1,11 +1,11 @@
-"""Finds the `dense_resource` blobs in MLIR bytecode, which jaxlib has no accessor for.
+"""Finds tensor data that jaxlib has no accessor for in MLIR bytecode.
 
 The layout is that of mlir.llvm.org/docs/BytecodeFormat.
 """
 
 from hlo2trt.errors import InvalidModuleError
 
-_STRINGS, _RESOURCES, _RESOURCE_OFFSETS = 0, 5, 6
+_STRINGS, _ATTRIBUTES, _ATTRIBUTE_OFFSETS, _RESOURCES, _RESOURCE_OFFSETS = 0, 2, 3, 5, 6
 _BLOB = 0
 
 
@@ -36,7 +36,7 @@ class _Cursor:
 
 
 def blobs(bytecode: memoryview) -> dict[str, memoryview]:
-    """Views of the blobs, by key."""
+    """Views of the `dense_resource` blobs, by key."""
     sections = _sections(_Cursor(bytecode, 4, len(bytecode)))
     if not sections.keys() >= {_STRINGS, _RESOURCES, _RESOURCE_OFFSETS}:
         return {}
@@ -52,6 +52,18 @@ def blobs(bytecode: memoryview) -> dict[str, memoryview]:
                 entry.align(alignment)
                 found[strings[key]] = entry.take(size)
     return found
+
+
+def largest_attribute(bytecode: memoryview) -> memoryview:
+    """Its encoding, which for a `dense` tensor ends with the data."""
+    sections = _sections(_Cursor(bytecode, 4, len(bytecode)))
+    offsets, entries = sections[_ATTRIBUTE_OFFSETS], list[memoryview]()
+    count = offsets.number() + offsets.number()  # of attributes, and of types
+    while len(entries) < count:
+        offsets.number()  # the group's dialect
+        for _ in range(offsets.number()):
+            entries.append(sections[_ATTRIBUTES].take(offsets.number() >> 1))
+    return max(entries, key=len)
 
 
 def _sections(file: _Cursor) -> dict[int, _Cursor]:

@@ -126,7 +126,7 @@ def test_a_jax_export_keeps_unused_arguments_names_and_one_platform():
     np.testing.assert_array_equal(build(source).model(x, x)[0], -x)
 
 
-@pytest.mark.parametrize("count", [1, 3, 200])
+@pytest.mark.parametrize("count", [1, 3, 200, 20_001])
 @pytest.mark.parametrize(
     "name", ["i1", "i4", "ui8", "i64", "bf16", "f16", "f8E4M3FN", "complex<f32>"]
 )
@@ -135,6 +135,15 @@ def test_constants_of_every_kind(name, count):
     text = export(lambda: jnp.asarray(values)).mlir_module()
     (constant,) = (op for op in read(text).module.main.ops if op.name == "stablehlo.constant")
     assert constant.attrs["value"].astype(complex).tolist() == values.astype(complex).tolist()
+
+
+def test_a_large_splat_of_bf16_is_read():
+    kind = "tensor<300x300xbf16>"
+    text = f"""func.func @main() -> {kind} {{
+      %c = stablehlo.constant dense<2.0> : {kind}
+      return %c : {kind} }}"""
+    value = read(text).module.main.ops[0].attrs["value"]
+    assert (value.shape, value.strides, value[0, 0]) == ((300, 300), (0, 0), 2)
 
 
 def test_a_huge_splat_stays_a_splat():
@@ -183,6 +192,21 @@ def test_the_fingerprint_heeds_weights_and_edges_but_not_locations():
     assert (
         len({of(WITH_RESOURCE), *(of(WITH_RESOURCE.replace(*change)) for change in changes)}) == 4
     )
+
+
+def test_the_fingerprint_heeds_element_types_and_what_is_inside_regions():
+    template = """func.func @main(%x: tensor<4x{0}>) -> tensor<{0}> {{
+      %start = stablehlo.constant dense<{1}> : tensor<{0}>
+      %y = stablehlo.reduce(%x init: %start) across dimensions = [0]
+        : (tensor<4x{0}>, tensor<{0}>) -> tensor<{0}>
+        reducer(%a: tensor<{0}>, %b: tensor<{0}>) {{
+          %c = stablehlo.{2} : tensor<{0}>
+          stablehlo.return %c : tensor<{0}> }}
+      return %y : tensor<{0}> }}"""
+    types = ["f32", "f16", "bf16", "f8E4M3FN", "f8E4M3FNUZ", "f8E5M2"]
+    cases = [(type, "0.0", "add %a, %b") for type in types]
+    cases += [("f32", "-0.0", "add %a, %b"), ("f32", "0.0", "add %a, %a")]
+    assert len({fingerprint(read(template.format(*case))) for case in cases}) == len(cases)
 
 
 @seeded
