@@ -1,8 +1,9 @@
 """A module with its options and weights: what every entry of the compiler starts from."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from hlo2trt.options import Options
 from hlo2trt.report import Argument
 from plan.analysis.bounds import dim_names
 from plan.graph.module import Module
-from plan.graph.ssa import Region, Value
-from plan.graph.types import UNKNOWN
+from plan.graph.ssa import Op, Region, Value
+from plan.graph.types import UNKNOWN, Array
 from plan.limits import Limits
 from plan.program import inputs_of
 from plan.stablehlo import reader
@@ -61,34 +62,39 @@ def signature(source: Source) -> list[Argument]:
 
 
 def fingerprint(source: Source) -> str:
-    """Of every op, edge, attribute and weight, but of no location."""
-    module, digest = source.module, hashlib.sha256()
-    numbers: dict[Value, int] = {}
+    """Of every op, edge, attribute and weight, but of no location.
 
-    def parts(item: Any) -> Iterator[Any]:
+    It runs beside the build, so it takes the GIL seldom: for one walk, then once for each array.
+    """
+    module, spelled = source.module, cache(ascii)
+    numbers: dict[Value, int] = {}
+    arrays: list[Array] = []
+
+    def defined(values: Sequence[Value]) -> list[str]:
+        for value in values:
+            numbers[value] = len(numbers)
+        return [spelled(value.type) for value in values]
+
+    def used(values: Sequence[Value]) -> list[int]:
+        return [numbers[value] for value in values]
+
+    def described(op: Op) -> Any:
+        return op.name, used(op.operands), plain(op.attrs), plain(op.regions), defined(op.results)
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: plain(inner) for key, inner in item.items()}
+        if isinstance(item, tuple | list):
+            return [*map(plain, item)]
         if isinstance(item, Region):
-            yield from parts((item.arguments, len(item.ops)))
-            for op in item.ops:
-                yield from parts((op.name, op.operands, op.attrs, op.regions, op.results))
-            yield from parts(item.results)
-        elif isinstance(item, Value):
-            yield (
-                numbers[item]
-                if item in numbers
-                else (numbers.setdefault(item, len(numbers)), item.type)
-            )
-        elif isinstance(item, dict | tuple | list):
-            yield len(item)
-            for inner in item.items() if isinstance(item, dict) else item:
-                yield from parts(inner)
-        elif isinstance(item, np.ndarray):
-            yield item.dtype, item.shape, any(item.strides)
-            yield np.ascontiguousarray(item if any(item.strides) else item.flat[:1])
-        else:
-            yield item
+            return defined(item.arguments), [*map(described, item.ops)], used(item.results)
+        if isinstance(item, np.ndarray):
+            arrays.append(item if any(item.strides) else item.flat[:1])
+            return spelled(item.dtype), item.shape, any(item.strides)
+        return item
 
     whole = module.entry, module.devices, module.annotations, module.bound, module.functions
-    for part in parts(whole):
-        is_data = isinstance(part, np.ndarray)
-        digest.update(part.reshape(-1).view(np.uint8).data if is_data else f"{part!a};".encode())
+    digest = hashlib.sha256(ascii(plain(whole)).encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
