@@ -22,7 +22,7 @@ from hlo2trt.runner.values import dtype_named
 from hlo2trt.runner.xla import XlaSegment
 from plan.graph.ssa import Region, Value
 from plan.graph.types import BF16, F16, Array, is_whole
-from plan.program import Program, optimise
+from plan.program import Measure, Program, optimise
 from plan.segmentation.boundaries import Boundaries
 from plan.segmentation.segments import engine_can_take, segment, with_copies
 from plan.stablehlo import writer
@@ -32,8 +32,12 @@ _TOLERANCES = {BF16: 4e-2, F16: 1e-2}
 _MOST_WATCHED = 2000
 
 
-def simulated(source: Source, planned: Planned) -> Model:
-    """Its clock starts now."""
+def simulated(
+    source: Source,
+    planned: Planned,
+    observe: Callable[[Conversion, str, Array], None] | None = None,
+) -> Model:
+    """Its clock starts now. `observe` is shown each tensor of each network, by name."""
     target = backends.backend(source.options.backend).target(source.options)
     manifest = reporting.manifest(source, planned, target)
     deadline = time.monotonic() + source.limits.sample_seconds
@@ -43,7 +47,12 @@ def simulated(source: Source, planned: Planned) -> Model:
             net = conversion.net
             try:
                 return simulate(
-                    net.trt, net.definition, inputs, weights=net.weights, deadline=deadline
+                    net.trt,
+                    net.definition,
+                    inputs,
+                    weights=net.weights,
+                    observe=partial(observe, conversion) if observe else None,
+                    deadline=deadline,
                 )
             except SimulationError as error:
                 raise CheckFailedError(f"The network cannot be simulated: {error}") from error
@@ -65,23 +74,29 @@ def in_xla(source: Source, program: Program) -> Model:
     return simulated(source, Planned(program, segments, parts, {}, Boundaries(program, segments)))
 
 
+def run_sample(model: Model, program: Program, index: int, sample: Arrays) -> tuple[Arrays, Arrays]:
+    """The sample's inputs, and what the model makes of them."""
+    names = program.output_names
+    if unknown := sample.keys() - {*program.input_names, *names}:
+        raise InvalidInputError(
+            f"Sample {index} holds {min(unknown)[:200]}, which is no input or output."
+        )
+    inputs = {name: array for name, array in sample.items() if name not in names}
+    try:
+        return inputs, dict(zip(names, model(**inputs)))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"Sample {index}: {error}", *error.causes) from None
+
+
 class Checker:
-    def __init__(self, source: Source, planned: Planned) -> None:
-        self._source, self._planned = source, planned
+    def __init__(self, source: Source, planned: Planned, measure: Measure | None = None) -> None:
+        self._source, self._planned, self._measure = source, planned, measure
 
     def check(self, index: int, sample: Arrays) -> tuple[Check, Arrays]:
         """The verdict, and the plan's outputs."""
         program = self._planned.program
         names = program.output_names
-        if unknown := sample.keys() - {*program.input_names, *names}:
-            raise InvalidInputError(
-                f"Sample {index} holds {min(unknown)[:200]}, which is no input or output."
-            )
-        inputs = {name: array for name, array in sample.items() if name not in names}
-        try:
-            outputs = dict(zip(names, simulated(self._source, self._planned)(**inputs)))
-        except InvalidInputError as error:
-            raise InvalidInputError(f"Sample {index}: {error}", *error.causes) from None
+        inputs, outputs = run_sample(simulated(self._source, self._planned), program, index, sample)
         check = Check(sample=index, status="ran", checked="network")
         if expected := {name: sample[name] for name in names if name in sample}:
             check.reference = "sample"
@@ -133,7 +148,9 @@ class Checker:
     def _first_departure(self, inputs: Arrays) -> Cause | None:
         """Plans again with the values in between as outputs, and runs that beside XLA."""
         source = self._source
-        program = optimise(source.module, source.options, source.limits, watch=True)
+        program = optimise(
+            source.module, source.options, source.limits, watch=True, measure=self._measure
+        )
         pairs = [
             (old, new)
             for old, new in program.graph.watched.items()

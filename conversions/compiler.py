@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import plan
-from conversions import backends, building, checking, kernels, planning, reporting
+from conversions import backends, building, checking, kernels, measuring, planning, reporting
 from conversions.conversion import Conversion, has_definition
 from conversions.planning import Planned
 from conversions.source import Source, fingerprint, read, signature
@@ -27,7 +27,7 @@ from hlo2trt.options import Options
 from hlo2trt.report import Check, Plan
 from hlo2trt.version import __version__
 from plan.graph.ssa import Op
-from plan.program import Program, optimise
+from plan.program import Measure, Program, optimise
 from plan.segmentation.segments import with_copies
 
 __all__ = [
@@ -104,7 +104,9 @@ def compile(
     options, backend = source.options, backends.backend(source.options.backend)
     target, rejected, by_definition = backend.target(options), dict[Op, str](), set[Op]()
     on_stage("plan")
-    program = _program(source)
+    loaders = [partial(read_npz, path, source.limits.decompressed_bytes) for path in samples]
+    measure = partial(measuring.peaks, source, loaders) if samples else None
+    program = _program(source, measure)
     while True:
         on_stage("convert")
         planned = planning.plan(
@@ -143,15 +145,16 @@ def compile(
     checks = []
     if samples or options.check:
         on_stage("check")
-        checks = _check(source, planned, manifest, samples, folder)
+        checker = checking.Checker(source, planned, measure)
+        checks = _check(checker, loaders or checking.random_samples(manifest), folder)
     (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
     return Compiled(manifest, report, checks, planned, launched)
 
 
-def _program(source: Source) -> Program:
+def _program(source: Source, measure: Measure | None = None) -> Program:
     if not source.module.main.results:
         raise InvalidModuleError(f"The function {source.module.entry} returns nothing.")
-    return with_copies(optimise(source.module, source.options, source.limits))
+    return with_copies(optimise(source.module, source.options, source.limits, measure=measure))
 
 
 def _log(report: Plan) -> None:
@@ -193,13 +196,10 @@ def _write(data: memoryview, spec: Segment, folder: Path) -> None:
 
 
 def _check(
-    source: Source, planned: Planned, manifest: Manifest, samples: Sequence[Path], folder: Path
+    checker: checking.Checker, samples: Sequence[Callable[[], checking.Arrays]], folder: Path
 ) -> list[Check]:
-    checker, checks = checking.Checker(source, planned), []
-    given: list[Callable[[], checking.Arrays]] = [
-        partial(read_npz, path, source.limits.decompressed_bytes) for path in samples
-    ]
-    for index, load in enumerate(given or checking.random_samples(manifest)):
+    checks = []
+    for index, load in enumerate(samples):
         check, outputs = checker.check(index, load())
         write_npz(folder / f"sample-{index}.npz", outputs)
         log.info("Sample %d %s. %s", index, check.status, check.detail or "")

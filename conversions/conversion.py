@@ -37,6 +37,7 @@ class Cost:
     layers: int = 0
     emulated: bool = False
     scratch_bytes: int = 0
+    has_control_flow: bool = False
 
 
 class Conversion:
@@ -158,6 +159,7 @@ class Conversion:
         self._claim(op, before)
         if errors := net.backend.take_errors():
             raise UnsupportedError(f"TensorRT reports: {errors}")
+        self._cost.has_control_flow |= op.name in (n.WHILE, n.CASE)
         return [
             made if isinstance(made, Tensor) else net.tensor(made, result.shape, result.dtype)
             for made, result in zip(found if isinstance(found, list) else [found], op.results)

@@ -1,7 +1,8 @@
 """Decides what runs where, by trying each op's converter, and converts every segment."""
 
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
 from conversions.backends import Backend
 from conversions.conversion import Conversion
@@ -9,7 +10,9 @@ from hlo2trt.errors import Cause, UnsupportedError
 from hlo2trt.options import Options
 from plan.analysis.facts import Facts
 from plan.graph import names as n
-from plan.graph.ssa import Op
+from plan.graph.ssa import Op, Origin, Value
+from plan.graph.types import F32
+from plan.precision.attention import unfused
 from plan.program import Program
 from plan.raising.definitions import DEFINITIONS
 from plan.segmentation.boundaries import Boundaries
@@ -29,6 +32,7 @@ class Planned:
     """For each segment: its network, or its StableHLO."""
     refused: dict[Op, str]
     boundaries: Boundaries
+    notes: dict[tuple[Origin, str], None] = field(default_factory=dict)
 
 
 def plan(
@@ -38,9 +42,37 @@ def plan(
     *,
     single_engine: bool = False,
     rejected: Mapping[Op, str] = {},
-    by_definition: Container[Op] = (),
+    by_definition: Collection[Op] = (),
 ) -> Planned:
     """Earlier builds show which ops the builder rejects: as their own layer, or in any form."""
+    attempt = partial(_plan, program, backend, options, single_engine, rejected)
+    planned = attempt(by_definition)
+    conversions = [part for part in planned.parts if isinstance(part, Conversion)]
+    if crashing := [op for part in conversions for op in _layers_before_loops(part)]:
+        planned = attempt({*by_definition, *crashing})
+        note = unfused("a loop or branch reads its result")
+        planned.notes = {(op.origin, note): None for op in crashing if op.attrs["scores"] == F32}
+    return planned
+
+
+def _layers_before_loops(conversion: Conversion) -> list[Op]:
+    """The builder crashes on an attention layer whose result reaches a loop or a conditional."""
+    reaching, found = set[Value](), []
+    for op, cost in reversed(conversion.costs.items()):
+        if cost.has_control_flow or not reaching.isdisjoint(op.results):
+            reaching.update(op.inputs)
+            found += [op] if op.attrs.get("as_layer") else []
+    return found[::-1]
+
+
+def _plan(
+    program: Program,
+    backend: Backend,
+    options: Options,
+    single_engine: bool,
+    rejected: Mapping[Op, str],
+    by_definition: Container[Op],
+) -> Planned:
     graph = program.graph
     trial = Conversion(backend, whole(program), graph.facts, by_definition)
     refused = trial.run() | _forced(program, options) | dict(rejected)

@@ -89,7 +89,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         assertions=described.assertions,
         segments=segments,
         departures=[origin.cause(message) for origin, message in departures],
-        notes=[origin.cause(message) for origin, message in graph.notes],
+        notes=[origin.cause(message) for origin, message in graph.notes | planned.notes],
         module=as_text(graph.body, source.module.entry, planned.program.input_names),
     )
 

@@ -1,7 +1,7 @@
 """The planner's first half: from a module and its options to one optimised graph."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from hlo2trt.errors import InvalidOptionsError
@@ -13,8 +13,11 @@ from plan.graph import names as n
 from plan.graph.module import Module
 from plan.graph.ssa import Op, Value
 from plan.limits import Limits
+from plan.precision import narrowing
+from plan.precision.keeping import Peaks
+from plan.precision.mixed import in_half
 from plan.raising import PATTERNS, convolution
-from plan.simplify import emit, precision, transposes
+from plan.simplify import emit, transposes
 from plan.simplify.builder import Rules, active
 from plan.simplify.canonical import canonical
 from plan.simplify.driver import BASIC, Rebuild
@@ -35,6 +38,10 @@ class Program:
         return [each.name for each in self.bounds.inputs]
 
 
+Measure = Callable[[Program], Peaks]
+"""Runs a program on samples."""
+
+
 def inputs_of(module: Module, options: Options) -> list[Input]:
     names = _names(options.input_names, len(module.inputs), "in")
     return [
@@ -44,9 +51,17 @@ def inputs_of(module: Module, options: Options) -> list[Input]:
 
 
 def optimise(
-    module: Module, options: Options, limits: Limits = Limits(), *, watch: bool = False
+    module: Module,
+    options: Options,
+    limits: Limits = Limits(),
+    *,
+    watch: bool = False,
+    measure: Measure | None = None,
 ) -> Program:
-    """With `watch`, the graph remembers which of its values stand for those of the reference."""
+    """With `watch`, the graph remembers which of its values stand for those of the reference.
+
+    `measure` is given the program while it is still in f32, if its ranges can decide anything.
+    """
     inputs = inputs_of(module, options)
     outputs = _names(options.output_names, len(module.main.results), "out")
     names = Counter([*(each.name for each in inputs), *outputs])
@@ -58,16 +73,17 @@ def optimise(
     if watch:
         graph = replace(graph, watched={x: x for op in graph.body.ops for x in op.results})
 
-    narrowings = precision.narrowings(graph, asked=options.narrow_f64)
-    first = Rebuild(precision.narrowed) if narrowings else Rebuild()
+    narrowings = narrowing.narrowings(graph, asked=options.narrow_f64)
+    first = Rebuild(narrowing.narrowed) if narrowings else Rebuild()
     graph = replace(graph, departures=graph.departures | narrowings)
     graph = first.graph(graph, Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k), limits)
     graph = Rebuild().graph(graph, Rules(BASIC, transposes.rules, convolution.rules), limits)
-    if half := precision.HALVES.get(options.precision):
-        graph = Rebuild().graph(graph, Rules(BASIC, precision.in_half(half)), limits)
-    return Program(
+    program = Program(
         graph, lowered.graph, bounds, lowered.requirements, outputs, lowered.highest_precision
     )
+    may_overflow = (options.precision, options.activations) == ("fp16", "half")
+    peaks = measure(program) if measure and may_overflow else {}
+    return replace(program, graph=in_half(graph, options, peaks, limits))
 
 
 def _names(given: list[str] | None, count: int, prefix: str) -> list[str]:

@@ -6,16 +6,21 @@ import numpy as np
 
 from conversions.network import Network
 from conversions.ops.registry import converts, fixed
-from conversions.tensors import ITensor, Refusal, Tensor
+from conversions.tensors import ITensor, Refusal, Tensor, carrier
 from plan.graph import names as n
 from plan.graph.ssa import Op
-from plan.graph.types import Array
+from plan.graph.types import F16, F32, Array
 from plan.graph.windows import Window
+from plan.raising.scores import CAUSAL
 
 
 @converts(n.MATMUL)
 def matmul(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
-    return net.add("matrix_multiply", *_matrix(net, a), *_matrix(net, b))
+    """Casts around an f16 product ask for sums in f32. A shared cast would make it all f32."""
+    (left, first), (right, second) = _matrix(net, a), _matrix(net, b)
+    summed = F32 if a.dtype == F16 else carrier(a.dtype)
+    wide = [net.cast(net.get(x), summed) for x in (left, right)]
+    return net.cast(net.add("matrix_multiply", wide[0], first, wide[1], second), carrier(a.dtype))
 
 
 def _matrix(net: Network, x: Tensor) -> tuple[Tensor, Any]:
@@ -80,14 +85,20 @@ def _transposed_kernel(kernel: Array, groups: int) -> Array:
 
 
 @converts(n.ATTENTION)
-def attention(net: Network, op: Op, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> ITensor:
-    trt, causal = net.trt, op.attrs["causal"]
-    if not net.backend.has("attention") or q.shape[-1] != v.shape[-1]:
+def attention(net: Network, op: Op, q: Tensor, k: Tensor, v: Tensor, *others: Tensor) -> ITensor:
+    """Casts of its own around the layer ask for f32 scores from a half-precision kernel."""
+    trt, steps = net.trt, op.attrs["steps"]
+    if not op.attrs["as_layer"] or not net.backend.has("attention"):
         raise Refusal("there is no attention layer for it")
-    kind, causality = "attention", causal
+    wide = [net.cast(net.get(x), F32) for x in (q, k, v)]
+    if n.MULTIPLY in steps:
+        wide[0] = net.binary("PROD", wide[0], others[0])
+    kind, causality = "attention", CAUSAL in steps
     if net.backend.has("attention_v2"):
         kind = "attention_v2"
-        causality = trt.CausalMaskKind.UPPER_LEFT if causal else trt.CausalMaskKind.NONE
-    settings: dict[str, Any] = {"mask": mask[0]} if mask else {}
+        causality = trt.CausalMaskKind.UPPER_LEFT if causality else trt.CausalMaskKind.NONE
+    settings: dict[str, Any] = {"mask": others[-1]} if {n.ADD, n.SELECT} & {*steps} else {}
     softmax = trt.AttentionNormalizationOp.SOFTMAX
-    return net.add(kind, q, k, v, softmax, causality, decomposable=True, **settings)
+    return net.cast(
+        net.add(kind, *wide, softmax, causality, decomposable=True, **settings), v.dtype
+    )

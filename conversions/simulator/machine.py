@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Mapping
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from types import MappingProxyType, ModuleType
 from typing import Any
@@ -39,12 +40,15 @@ def simulate(
     """The outputs of `network`, an INetworkDefinition of the backend module `trt`, by name.
 
     `weights` holds what TensorRT cannot show (bf16, fp8, unpacked int4), under a constant layer's
-    name, or a convolution's followed by "/kernel" or "/bias". `observe` sees each tensor computed
-    outside loops and conditionals. `deadline` is a `time.monotonic()` value.
+    name, or a convolution's followed by "/kernel" or "/bias". `observe` sees the inputs, and
+    each tensor whenever it is computed. `deadline` is a `time.monotonic()` value.
     """
     definition = read(trt, network, weights)
     values = _bind(definition, inputs)
-    program = _Scheduler(definition, deadline).program(observe)
+    program = _Scheduler(definition, deadline, observe).program()
+    if observe:
+        for tensor, value in values.items():
+            observe(tensor.name, value)
     with np.errstate(all="ignore"):
         program.run(values)
     # Copied, since a result can be a view of an input or of the network's weights.
@@ -70,16 +74,19 @@ def _bind(definition: Definition, inputs: Mapping[str, Array]) -> Values:
 class _Scheduler:
     """Recurses only as deep as loops and conditionals nest."""
 
-    def __init__(self, definition: Definition, deadline: float | None) -> None:
-        self._definition, self._deadline = definition, deadline
+    def __init__(
+        self, definition: Definition, deadline: float | None, observe: Observer | None
+    ) -> None:
+        self._definition = definition
+        self._block = partial(Block, deadline=deadline, observe=observe)
         self._scopes = Scopes(definition)
         self._limits: dict[Construct, Limits] = {}
         self._steps: dict[Unit, Step] = {}
 
-    def program(self, observe: Observer | None) -> Block:
+    def program(self) -> Block:
         outputs = self._definition.outputs
         steps = self._order(None, outputs, self._scopes.effects[None])
-        block = Block(steps, outputs, self._deadline, observe)
+        block = self._block(steps, outputs)
         for tensor in set(block.reads).difference(self._definition.inputs):
             raise SimulationError(f"'{tensor.name}' is used outside its loop or conditional.")
         return block
@@ -152,8 +159,8 @@ class _Scheduler:
         head = self._order(loop, condition, [])
         done = set(head)
         whole = self._order(loop, results, self._scopes.effects[loop])
-        body = Block([step for step in whole if step not in done], results, self._deadline)
-        return LoopStep(loop, limits, Block(head, condition + body.reads, self._deadline), body)
+        body = self._block([step for step in whole if step not in done], results)
+        return LoopStep(loop, limits, self._block(head, condition + body.reads), body)
 
     def _conditional(self, conditional: Construct) -> Step:
         conditions, exits = conditional.layers("CONDITION"), conditional.layers(*EXITS)
@@ -163,6 +170,6 @@ class _Scheduler:
         def branch(position: int) -> Block:
             results = [node.operand(position) for node in exits]
             steps = self._order(conditional, results, self._scopes.effects[conditional])
-            return Block(steps, results, self._deadline)
+            return self._block(steps, results)
 
         return ConditionalStep(conditions[0].operand(0), exits, branch(0), branch(1))

@@ -41,5 +41,6 @@ def _attributes(op: Op) -> str:
     if op.name == CONSTANT:
         array = op.attrs["value"]
         return str(array.ravel().tolist()) if array.size <= _MOST_PRINTED_ELEMENTS else "[...]"
-    pairs = ", ".join(f"{name} = {value}" for name, value in op.attrs.items() if name != "printed")
+    shown = {name: x for name, x in op.attrs.items() if name not in ("printed", "scored_at")}
+    pairs = ", ".join(f"{name} = {value}" for name, value in shown.items())
     return f"{{{pairs}}}" if pairs else ""

@@ -1,183 +1,165 @@
-"""Attention: `softmax(q @ k * scale + mask) @ v`, masked, causal or grouped.
+"""Finds `softmax(steps(q @ k)) @ v`, with any reshapes and transposes between the two products.
 
-Exporters put transposes and reshapes anywhere between the two products. The pattern follows the
-axis of the keys through them, and makes the same moves on the queries and the mask.
+Only the layout changes: each step keeps its operand, its type and its place in the order.
 """
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from plan.analysis.expressions import product, static
+from plan.analysis.expressions import bounds
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
-from plan.graph.types import BF16, F16, F32
-from plan.raising.masks import ABSORBING, for_f16, guarded_softmax, is_causal
-from plan.raising.matching import either_way, is_wide_float, note_nan, scaled
-from plan.raising.moves import Trial
+from plan.graph.types import F32, HALVES
+from plan.raising.masks import empty_rows, guarded_softmax
+from plan.raising.matching import note_nan
+from plan.raising.scores import Attention, Step
 from plan.simplify import emit
-from plan.simplify.builder import Rules, active
-from plan.simplify.layout import unbroadcast
+from plan.simplify.builder import Rules
+from plan.simplify.factors import (
+    Axis,
+    Layout,
+    arranged,
+    before_moves,
+    followed,
+    layout_of,
+    leaves,
+    shape_of,
+    spread_over,
+)
 
 rules = Rules()
-_MOST_STEPS = 14
+_MOST_LINKS, _MOST_FACTORS = 20, 6
 
 
-class Step(NamedTuple):
+class Link(NamedTuple):
     """An op between the two products."""
 
     op: Op
-    scores: Value
-    """The operand through which the scores reach it."""
-    axis_before: int
-    axis: int
-    """Of the keys, in its result."""
+    position: int
+    """Of the operand through which the scores reach it."""
 
 
 @rules.on(n.MATMUL)
 def attention(op: Op, a: Value, b: Value) -> Value | None:
-    if a.dtype not in (F32, F16, BF16) or active.get().in_region or not 3 <= a.rank <= 5:
-        return None
-    if path := _path(a, a.rank - 1, _MOST_STEPS, after_softmax=True):
-        return _raised(path, b)
-    if path := _path(b, b.rank - 2, _MOST_STEPS, after_softmax=True):  # the transposed product
-        result = _raised(path, emit.move_axis(a, -1, -2))
-        return emit.move_axis(result, -1, -2) if result else None
+    for weights, v in ((a, b), (b, a)):
+        if chain := _chain(weights, _MOST_LINKS, after_softmax=True):
+            if result := _raised(op, chain, v, transposed=weights is b):
+                note_nan("attention")
+                return result
     return None
 
 
-def _path(x: Value, axis: int, steps: int, *, after_softmax: bool) -> list[Step] | None:
-    """The steps from the first product up to `x`."""
+def _chain(x: Value, most: int, *, after_softmax: bool) -> list[Link] | None:
+    """The links from the first product up to `x`."""
     op = x.op
-    if not op or not steps or not is_wide_float(x):
+    if not op or not most or x.dtype not in (F32, *HALVES):
         return None
     if op.name == n.MATMUL:
-        return None if after_softmax or axis != x.rank - 1 else []
+        return None if after_softmax else []
     later = after_softmax and op.name != n.SOFTMAX
-    for source, before in _sources(op, axis, after_softmax):
-        if (found := _path(source, before, steps - 1, after_softmax=later)) is not None:
-            return [*found, Step(op, source, before, axis)]
+    for position in _positions(op, after_softmax):
+        source = op.operands[position]
+        if op.name in n.MOVES or source.shape == x.shape:
+            if (found := _chain(source, most - 1, after_softmax=later)) is not None:
+                return [*found, Link(op, position)]
     return None
 
 
-def _sources(op: Op, axis: int, after_softmax: bool) -> list[tuple[Value, int]]:
-    shape, sources = op.result.shape, list[Value | None]()
-    if op.name == n.TRANSPOSE:
-        return [(op.operands[0], op.attrs["permutation"][axis])]
-    if op.name == n.RESHAPE:
-        (x,), place = op.operands, (product(shape[:axis]), shape[axis])
-        return [(x, a) for a in range(x.rank) if (product(x.shape[:a]), x.shape[a]) == place][-1:]
-    if op.name == n.CONVERT or (
-        after_softmax and op.name == n.SOFTMAX and op.attrs["axis"] == axis
-    ):
-        sources = [op.operands[0]]
-    elif after_softmax:
-        sources = [guarded_softmax(op)] if op.name == n.SELECT else []
-    elif factor := scaled(op.result):
-        sources = [factor[0]] if factor[1] > 0 else []
-    elif op.name == n.SELECT:
-        sides = op.operands[1:]
-        sources = [x for x, y in (sides, sides[::-1]) if (y.scalar or 0) <= ABSORBING]
+def _positions(op: Op, after_softmax: bool) -> Sequence[int]:
+    if op.name in (n.RESHAPE, n.TRANSPOSE, n.CONVERT):
+        return [0]
+    if after_softmax:
+        weights = guarded_softmax(op) if op.name == n.SELECT else None
+        return [op.operands.index(weights)] if weights else [0] * (op.name == n.SOFTMAX)
+    if len({*op.operands}) < len(op.operands):
+        return []
+    either = {n.ADD: [0, 1], n.MULTIPLY: [0, 1], n.SELECT: [1, 2], n.SUBTRACT: [0], n.DIVIDE: [0]}
+    return either.get(op.name, [])
+
+
+def _raised(last: Op, chain: Sequence[Link], v: Value, *, transposed: bool) -> Value | None:
+    first = chain[0].op.operands[chain[0].position].op
+    assert first
+    layouts: list[Layout] = [layout_of(first.result.shape)]
+    for link in chain:
+        if (layout := followed(layouts[-1], [link.op] * (link.op.name in n.MOVES))) is None:
+            return None
+        layouts.append(layout)
+    at = next(index for index, link in enumerate(chain) if link.op.name == n.SOFTMAX)
+    keys = leaves(layouts[at][chain[at].op.attrs["axis"]])
+
+    (*batch, rows, columns), (q, k) = layouts[0], first.operands
+    if leaves(columns) == keys:
+        k = emit.move_axis(k, -1, -2)
     else:
-        sources = [a for a, b in either_way(op.result, n.ADD) if a is not b]
-    return [(x, axis) for x in sources if x and x.shape == shape]
-
-
-def _raised(path: Sequence[Step], v: Value) -> Value | None:
-    first, last = path[0].scores, path[-1]
-    if not first.op or first.dtype.itemsize < v.dtype.itemsize or not _keeps_batches(path):
+        rows, columns, q, k = columns, rows, emit.move_axis(k, -1, -2), q
+    *last_batch, last_rows, summed = layouts[-1]
+    if transposed:
+        last_rows, summed, v = summed, last_rows, emit.move_axis(v, -1, -2)
+    if (
+        not keys
+        or not leaves(columns) == leaves(summed) == keys
+        or {*leaves(rows)} != {*leaves(last_rows)}
+        or shape_of(last_batch) != last.result.shape[:-2]
+        or len(leaves(*layouts[0])) > _MOST_FACTORS
+    ):
         return None
-    (q, q_scale), (k, k_scale) = (_unscaled(x, v) for x in first.op.operands)
-    scale, mask, empty_rows = q_scale * k_scale, emit.full((1,) * first.rank, 0, F32), None
-    for step in path:
-        op, scores = step.op, step.scores
-        if op.name in n.MOVES:
-            q = _moved(q, step)
-            mask = unbroadcast(_moved(emit.broadcast(mask, scores.shape), step))
-            empty_rows = unbroadcast(_moved(empty_rows, step)) if empty_rows else None
-        elif factor := scaled(op.result):
-            scale, mask = scale * factor[1], mask if mask.scalar == 0 else mask * factor[1]
-        elif op.name == n.ADD:
-            mask += emit.convert(next(x for x in op.operands if x is not scores), F32)
-        elif op.name == n.SELECT and scores.made_by(n.SOFTMAX):
-            empty_rows = emit.reduce(n.AND, mask.equals(-np.inf), [step.axis])
-        elif op.name == n.SELECT:
-            test, *sides = op.operands
-            mask = emit.select(test, *(mask if x is scores else x.scalar for x in sides))
-    if q.dtype != v.dtype or k.dtype != v.dtype or not math.isfinite(scale):
-        return None
-    batch = last.op.result.shape[:-2]
-    k = emit.broadcast(emit.move_axis(k, -1, -2), (*first.shape[:-2], k.shape[-1], k.shape[-2]))
-    q, mask = (emit.move_axis(x, last.axis, -1) for x in (q, mask))
-    q = emit.broadcast(q * scale, batch + q.shape[-2:])
-    if not (result := _layer(q, emit.reshape(k, batch + k.shape[-2:]), v, mask)):
-        return None
-    note_nan("attention")
-    return (
-        emit.select(emit.move_axis(empty_rows, last.axis, -1), 0, result) if empty_rows else result
-    )
+
+    outer = leaves(batch[0]) if len(batch) > 1 else leaves(*batch)[:1]
+    heads = leaves(*batch)[len(outer) :]
+    longest = sorted(leaves(rows), key=lambda factor: bounds(factor.size).hi)[-1:]
+    queries = [outer, [*heads, *(x for x in leaves(rows) if x not in longest)], longest]
+
+    def operand(x: Value, layout: Layout, target: Layout) -> Value:
+        width = layout_of(x.shape[-1:])
+        target = [*target, *width]
+        return emit.broadcast(arranged(x, [*layout, *width], target), shape_of(target))
+
+    q = operand(q, [*batch, rows], queries)
+    k = operand(k, [*batch, keys], [outer, heads, keys])
+    v = operand(v, [*last_batch, keys], [outer, heads, keys])
+    steps = [
+        _step(link, layout, [*queries, keys])
+        for link, layout in zip(chain[:at], layouts)
+        if link.op.name not in (*n.MOVES, n.CONVERT)
+    ]
+    found = Attention(q, k, v, steps, q.dtype, chain[at].op.result.dtype, first.origin)
+    result = _with_shared_heads(found).emit()
+    if any(link.op.name == n.SELECT for link in chain[at:]) and (empty := empty_rows(found)):
+        result = emit.select(empty, 0, result)
+    width = layout_of(v.shape[-1:])
+    ends = [*width, last_rows] if transposed else [last_rows, *width]
+    return arranged(result, [*queries, *width], [*last_batch, *ends])
 
 
-def _unscaled(x: Value, like: Value) -> tuple[Value, float]:
-    x, factor = scaled(x) or (x, 1.0)
-    widening = x.made_by(n.CONVERT)
-    if x.dtype != like.dtype and widening and widening.operands[0].dtype == like.dtype:
-        x = widening.operands[0]
-    return x, factor
+def _step(link: Link, layout: Layout, target: Layout) -> Step:
+    op, dtype = link.op, link.op.result.dtype
+    others = [
+        arranged(x, layout, target) for at, x in enumerate(op.operands) if at != link.position
+    ]
+    if op.name == n.SELECT:
+        test, filler = others
+        return Step(n.SELECT, dtype, filler, test if link.position == 1 else ~test)
+    if op.name == n.SUBTRACT:
+        return Step(n.ADD, dtype, -others[0])
+    return Step(op.name, dtype, others[0])
 
 
-def _moved(x: Value, step: Step) -> Value:
-    """The step's move, made on a tensor that has another size along the axis of the keys."""
-    size = x.shape[step.axis_before]
-    x = emit.broadcast(x, emit.replaced(step.scores.shape, step.axis_before, size))
-    if step.op.name == n.TRANSPOSE:
-        return emit.transpose(x, step.op.attrs["permutation"])
-    return emit.reshape(x, emit.replaced(step.op.result.shape, step.axis, size))
+def _with_shared_heads(found: Attention) -> Attention:
+    """Keys and values as they were before a broadcast repeated their heads."""
+    k, v = map(_unrepeated, (found.k, found.v))
+    return replace(found, k=k, v=v) if k.shape[1] == v.shape[1] else found
 
 
-def _keeps_batches(path: Sequence[Step]) -> bool:
-    """Whether the moves only shuffle rows within each batch."""
-    first, last = path[0].scores, path[-1].op.result
-    moves = [step for step in path if step.op.name in n.MOVES]
-    if product(first.shape[:-2]) != product(last.shape[:-2]):
-        return False
-    if not moves:
-        return True
-    trial = Trial([first, *(step.op.result for step in moves)])
-    if (rows := trial.numbered((*first.shape[:-1], 1))) is None:
-        return False
-    batches = rows // rows.shape[-2]
-    shapes = [emit.replaced(step.op.result.shape, step.axis, 1) for step in moves]
-    moved = trial.moved(batches, [step.op for step in moves], shapes)
-    return moved is not None and np.array_equal(batches.ravel(), moved.ravel())
-
-
-def _layer(q: Value, k: Value, v: Value, mask: Value) -> Value | None:
-    """The op itself, whose operands are [batch, heads, positions, width]."""
-    batch, positions = q.shape[:-2], (q.shape[-2], k.shape[-2])
-    if any(size not in (1, full) for size, full in zip(v.shape, batch)):
-        return None
-    k = unbroadcast(k)
-    groups = (*batch[:2], 1) if len(batch) == 3 and k.shape[2] == v.shape[2] == 1 else batch
-    k = emit.broadcast(k, (*groups, positions[1], q.shape[-1]))
-    v = emit.broadcast(v, groups + v.shape[-2:])
-
-    def four_axes(x: Value) -> Value:
-        heads = emit.count_along(x, range(1, x.rank - 2))
-        return emit.reshape(x, (x.shape[0], heads, *x.shape[-2:]))
-
-    causal = positions[0] == positions[1] and mask.shape[-2:] == positions and is_causal(mask)
-    masked = mask.scalar != 0 and not causal
-    if masked and v.dtype == F16:
-        q, mask = for_f16(q, mask)
-    operands = [*map(four_axes, (q, k, v))]
-    if static(x.shape[axis] for x in operands for axis in (1, 3)) is None:
-        return None
-    if masked:
-        heads = mask.shape[1:-2] if {*mask.shape[1:-2]} <= {1} else batch[1:]
-        shape = (mask.shape[0], *heads, *mask.shape[-2:])
-        operands.append(four_axes(emit.broadcast(emit.convert(mask, v.dtype), shape)))
-    result = emit.op(n.ATTENTION, operands, (*operands[0].shape[:-1], v.shape[-1]), causal=causal)
-    return emit.reshape(result, (*q.shape[:-1], v.shape[-1]))
+def _unrepeated(x: Value) -> Value:
+    start, moves = before_moves(x)
+    layout = layout_of(start.shape)
+    if not start.made_by(n.BROADCAST) or (target := followed(layout, moves)) is None:
+        return x
+    sizes = dict(zip(leaves(*layout), spread_over(start, layout).shape))
+    heads: Axis = leaves(target[1])
+    while heads and sizes[heads[-1]] == 1:
+        heads = heads[:-1]
+    target = [target[0], heads, *target[2:]]
+    return emit.broadcast(arranged(start, layout, target), shape_of(target))

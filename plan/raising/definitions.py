@@ -12,6 +12,7 @@ from plan.graph.types import F8, F32, I32, is_float
 from plan.graph.windows import Window
 from plan.raising.quantization import STORAGE_RANGES
 from plan.raising.resize import linear_weights
+from plan.raising.scores import Attention
 from plan.simplify import emit
 from plan.simplify.builder import Rules
 from plan.simplify.lowering.elementwise import chlo_function
@@ -122,19 +123,8 @@ def dequantize(op: Op, x: Value, scale: Value) -> Value:
 
 
 @defines(n.ATTENTION)
-def attention(op: Op, q: Value, k: Value, v: Value, mask: Value | None = None) -> Value:
-    batch, heads, rows, width = q.shape
-    groups, columns = k.shape[1:3]
-    stacked = emit.reshape(q, (batch, groups, heads // groups * rows, width))
-    scores = emit.matmul(widened(stacked), widened(emit.move_axis(k, -1, -2)))
-    scores = emit.reshape(scores, (batch, heads, rows, columns))
-    if mask:
-        scores += widened(mask)
-    if op.attrs["causal"]:
-        scores = emit.select(emit.iota(columns, I32) <= emit.iota(rows, I32, 0, 2), scores, -np.inf)
-    weights = emit.convert(emit.op(n.SOFTMAX, [scores], scores.shape, axis=3), v.dtype)
-    mixed = emit.matmul(emit.reshape(weights, (*stacked.shape[:-1], columns)), v)
-    return emit.reshape(mixed, op.result.shape)
+def attention(op: Op, *operands: Value) -> Value:
+    return Attention.of(op, operands).spelt_out()
 
 
 def _window_sum(x: Value, window: Window) -> Value:

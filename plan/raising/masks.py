@@ -1,20 +1,21 @@
-"""What attention needs to know of its masks."""
-
-import math
+"""What attention needs to know of its masks. Each is [batch, heads, queries, keys], or 1s."""
 
 import numpy as np
 
-from plan.analysis.expressions import static
+from plan.analysis.expressions import bounds
 from plan.graph import names as n
 from plan.graph.bodies import plain_reduction
 from plan.graph.ssa import Op, Value
-from plan.graph.types import F16, Array
+from plan.graph.types import F32, HALVES, I32, I64, Array
 from plan.raising.matching import counts_along
-from plan.simplify import emit, folding
+from plan.raising.scores import Attention, Step
+from plan.simplify import emit
+from plan.simplify.factors import operands_in_place
 
-ABSORBING = -1e30
-"""Adding a score to this leaves it unchanged, so adding it is the same as selecting it."""
-_LARGEST_EVALUATED = 2**24
+_MIRRORED = {"LE": "GE", "LT": "GT", "GE": "LE", "GT": "LT"}
+_NEGATED = {"LE": "GT", "LT": "GE", "GE": "LT", "GT": "LE"}
+_FAR = 2**26
+"""Positions and offsets below this cannot wrap in a few additions."""
 
 
 def guarded_softmax(select: Op) -> Value | None:
@@ -38,48 +39,85 @@ def guarded_softmax(select: Op) -> Value | None:
     return None
 
 
-def for_f16(q: Value, mask: Value) -> tuple[Value, Value]:
-    """Queries and an f32 mask that mean the same once the mask is rounded to f16.
-
-    Each row is shifted to peak at 0. A row that is hidden whole absorbs its scores, so its query
-    becomes 0.
-    """
-    if (source := mask.made_by(n.CONVERT)) and source.operands[0].dtype == F16:
-        return q, mask
-    peak = emit.reduce(n.MAXIMUM, mask, [mask.rank - 1])
-    return emit.select(peak <= ABSORBING, 0, q), mask - peak
-
-
-def is_causal(mask: Value) -> bool:
-    if mask.type.size != mask.shape[-1] * mask.shape[-1]:
-        return False
-    if (numbers := _evaluated(mask)) is not None:
-        square = numbers.reshape(numbers.shape[-2:])
-        seen = np.tri(len(square), dtype=bool)
-        return bool((square[seen] == 0).all() and (square[~seen] <= ABSORBING).all())
-    while step := mask.made_by(n.RESHAPE):
-        mask = step.operands[0]
-    choice = mask.made_by(n.SELECT)
-    test = choice.operands[0].made_by(n.COMPARE) if choice else None
-    if not choice or not test or test.attrs["direction"] not in ("LE", "GE"):
-        return False
-    column, row = test.operands[:: 1 if test.attrs["direction"] == "LE" else -1]
-    hides = choice.operands[1].scalar == 0 and (choice.operands[2].scalar or 0) <= ABSORBING
-    return hides and counts_along(column, mask.rank - 1) and counts_along(row, mask.rank - 2)
+def empty_rows(attention: Attention) -> Value | None:
+    """Where the steps make every score of a row -inf; None if they never do."""
+    masks = [step for step in attention.steps if step.factor is None]
+    if len(masks) == 1 and (hidden := hiding(masks[0])):
+        if hidden[1] != -np.inf or is_causal(hidden[0], attention):
+            return None
+    scores = emit.full((1,) * 4, 0, attention.scores)
+    for step in attention.steps:
+        scores = step.applied(scores)
+    return emit.reduce(n.AND, scores.equals(-np.inf), [3]) if masks else None
 
 
-def _evaluated(x: Value, steps: int = 4) -> Array | None:
-    """A mask that was too large to fold."""
-    if (
-        x.array is not None
-        or not steps
-        or not x.op
-        or not 0 < math.prod(static(x.shape) or [0]) <= _LARGEST_EVALUATED
-    ):
-        return x.array
-    arrays = [found for y in x.op.operands if (found := _evaluated(y, steps - 1)) is not None]
-    if len(arrays) < len(x.op.operands):
+def hiding(step: Step) -> tuple[Value, float] | None:
+    """Where the step leaves scores as they are, and the number that it puts or adds elsewhere."""
+    if step.test:
+        return None if step.operand.scalar is None else (step.test, step.operand.scalar)
+    if step.name != n.ADD:
         return None
-    if x.op.name == n.RESHAPE:
-        return arrays[0].reshape(static(x.shape) or ())
-    return folding.evaluate(x.op, arrays) if x.op.name in n.ELEMENTWISE else None
+    bias = step.operand
+    if bias.dtype == F32 and (widened := operands_in_place(bias, n.CONVERT)):
+        bias = widened[1][0] if widened[1][0].dtype in HALVES else bias
+    if choice := operands_in_place(bias, n.SELECT):
+        test, kept, hidden = choice[1]
+        if hidden.scalar == 0:
+            test, kept, hidden = ~test, hidden, kept
+        return (test, hidden.scalar) if kept.scalar == 0 and hidden.scalar is not None else None
+    if (array := bias.array) is not None and ((array == 0) | (array == array.min())).all():
+        return emit.constant(array == 0), float(array.min())
+    return None
+
+
+def conjuncts(test: Value) -> list[Value]:
+    """Tests that all hold where this one does. Apart, they are often far smaller."""
+    if not (both := operands_in_place(test, n.AND)):
+        return [test]
+    parts = [part for side in both[1] for part in conjuncts(side)]
+    by_shape: dict[object, Value] = {}
+    for part in parts:
+        earlier = by_shape.get(part.shape)
+        by_shape[part.shape] = earlier & part if earlier else part
+    return [*by_shape.values()]
+
+
+def is_causal(test: Value, attention: Attention) -> bool:
+    """Whether each query keeps just the keys up to its own position."""
+    length = attention.q.shape[2]
+    if not test.shape == (1, 1, length, length) == (1, 1, length, attention.k.shape[2]):
+        return False
+    if (corner := test.made_by(n.SLICE)) and corner.attrs["strides"][2:] == (1, 1):
+        if corner.attrs["starts"][2] == corner.attrs["starts"][3]:
+            test = corner.operands[0]
+    if (array := test.array) is not None:
+        return bool((array == np.tri(array.shape[2], array.shape[3])).all())
+    negation = operands_in_place(test, n.NOT)
+    if not (comparison := operands_in_place(negation[1][0] if negation else test, n.COMPARE)):
+        return False
+    direction, sides = comparison[0].attrs["direction"], [*map(_linear, comparison[1])]
+    if direction not in _MIRRORED or sides[0] is None or sides[1] is None:
+        return False
+    direction, gap = _NEGATED[direction] if negation else direction, sides[0] - sides[1]
+    if direction in ("GE", "GT"):
+        direction, gap = _MIRRORED[direction], -gap
+    return bool((gap == [-1, 1, 0 if direction == "LE" else -1]).all())
+
+
+def _linear(x: Value, depth: int = 3) -> Array | None:
+    """`a`, `b` and `c`, if the integers are `a * query + b * key + c`."""
+    if x.dtype not in (I32, I64) or any(bounds(size).hi > _FAR for size in x.shape):
+        return None
+    if x.scalar is not None:
+        return np.array([0, 0, x.scalar]) if abs(x.scalar) < _FAR else None
+    if (array := x.array) is not None and abs(first := int(array.flat[0])) < _FAR and first:
+        line = _linear(x - first, depth)
+        return None if line is None else line + np.array([0, 0, first])
+    for axis, factors in ((2, [1, 0, 0]), (3, [0, 1, 0])):
+        if x.shape[axis] != 1 and counts_along(x, axis):
+            return np.array(factors)
+    if depth and (found := operands_in_place(x, n.ADD, n.SUBTRACT)):
+        a, b = (_linear(side, depth - 1) for side in found[1])
+        if a is not None and b is not None:
+            return a + b if found[0].name == n.ADD else a - b
+    return None

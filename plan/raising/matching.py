@@ -17,6 +17,12 @@ def is_wide_float(value: Value) -> bool:
     return is_float(value.dtype) and value.dtype.itemsize >= 2
 
 
+def unconverted(value: Value) -> Value:
+    """What the value is a conversion of, if both are wide floats; else itself."""
+    op = value.made_by(n.CONVERT)
+    return op.operands[0] if op and all(map(is_wide_float, (value, *op.operands))) else value
+
+
 def either_way(value: Value, name: str) -> Iterator[tuple[Value, Value]]:
     """The operands of a commutative op, in both orders."""
     if op := value.made_by(name):

@@ -11,12 +11,12 @@ from plan.analysis.expressions import Dim, bounds, product
 from plan.graph import names as n
 from plan.graph.bodies import combiner, identity, plain_reduction
 from plan.graph.ssa import Op, Region, Value
-from plan.graph.types import BOOL, Array, is_float
+from plan.graph.types import BOOL, Array, holds_exactly, is_float
 from plan.graph.windows import Window
-from plan.raising.matching import counts_along, note_nan
-from plan.raising.moves import Trial, before_moves
+from plan.raising.matching import counts_along, note_nan, unconverted
 from plan.simplify import emit, folding
 from plan.simplify.builder import Rules
+from plan.simplify.factors import before_moves, followed, layout_of, leaves
 
 rules = Rules()
 _CHOOSING = {n.COMPARE, n.SELECT, n.AND, n.OR, n.NOT, n.IS_NAN, n.MAXIMUM, n.MINIMUM}
@@ -47,15 +47,19 @@ def mean(op: Op, total: Value, factor: Value) -> Value | None:
 
 
 def _shifted_sum(total: Value) -> tuple[Value, Value, int] | None:
-    """`exp(x - max(x))`, `x` and the axis, if `total` sums the first along it."""
-    terms = plain_reduction(total.made_by(n.REDUCE), n.ADD)
+    """`exp(x - max(x))`, `x` and the axis, if `total` sums the first along it, perhaps in f32."""
+    summed = unconverted(total).made_by(n.REDUCE)
+    wide = plain_reduction(summed, n.ADD)
+    terms = unconverted(wide) if wide else None
     power = terms.made_by(n.EXP) if terms else None
     shift = power.operands[0].made_by(n.SUBTRACT) if power else None
-    if not (terms and shift and total.op and is_float(total.dtype)):
+    if not (terms and shift and summed and is_float(total.dtype) and terms.dtype == total.dtype):
         return None
     x, top = shift.operands
-    axes = total.op.attrs["axes"]
-    return (terms, x, axes[0]) if len(axes) == 1 and _is_row_maximum(top, x, axes[0]) else None
+    axes = summed.attrs["axes"]
+    if len(axes) != 1 or (not holds_exactly(summed.result.dtype, x.dtype) and wide is not terms):
+        return None
+    return (terms, x, axes[0]) if _is_row_maximum(top, x, axes[0]) else None
 
 
 def _is_row_maximum(top: Value, x: Value, axis: int) -> bool:
@@ -64,15 +68,13 @@ def _is_row_maximum(top: Value, x: Value, axis: int) -> bool:
     source = plain_reduction(peak.made_by(n.REDUCE), n.MAXIMUM)
     if not source or not peak.op or top.shape != emit.reduced(x.shape, [axis]):
         return False
-    if source is x and peak is top:
-        return bool(peak.op.attrs["axes"] == (axis,))
     start, moves = before_moves(x, until=source)
-    trial = Trial([source, *(move.result for move in moves + peak_moves)])
-    if start is not source or (rows := trial.numbered(peak.shape)) is None:
+    layout = layout_of(source.shape)
+    rows = [[] if a in peak.op.attrs["axes"] else factors for a, factors in enumerate(layout)]
+    spread, peaks = followed(layout, moves), followed(rows, peak_moves)
+    if start is not source or spread is None or peaks is None:
         return False
-    spread = trial.moved(np.broadcast_to(rows, trial.sizes(source.shape)), moves)
-    peaks = trial.moved(rows, peak_moves)
-    return spread is not None and peaks is not None and bool((spread == peaks).all())
+    return all(a == axis or leaves(spread[a]) == leaves(peaks[a]) for a in range(x.rank))
 
 
 @rules.on(n.DIVIDE)

@@ -94,7 +94,10 @@ class Rebuild:
         self._bind(region.arguments, arguments)
         for op in region.ops:
             self._bind(op.results, self.op(op))
-        return [self.values[result] for result in region.results]
+        return [*map(self.read, region.results)]
+
+    def read(self, old: Value) -> Value:
+        return self.values[old]
 
     def op(self, op: Op) -> Sequence[Value]:
         builder = active.get()
@@ -106,8 +109,8 @@ class Rebuild:
         if op.name == n.WHILE:
             ranges = builder.facts.ranges.of_loop(op, self.values.__getitem__)
         regions = [self._region(*pair) for pair in zip(op.regions, ranges)]
-        operands = [self.values[operand] for operand in op.operands]
         builder.origin = op.origin
+        operands = [*map(self.read, op.operands)]
         types = [self._retype(result.type) for result in op.results]
         results = builder.emit(op.name, operands, types, op.attrs, regions)
         if op.name == n.WHILE:

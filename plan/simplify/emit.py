@@ -281,9 +281,9 @@ def count_along(x: Value, axes: Sequence[int]) -> Dim:
     return product(x.shape[axis] for axis in axes)
 
 
-def matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value, **attrs: Any) -> Value:
     """NumPy's matmul, of operands with the same rank."""
-    return op(n.MATMUL, [a, b], [*common_shape([a, b])[:-2], a.shape[-2], b.shape[-1]])
+    return op(n.MATMUL, [a, b], [*common_shape([a, b])[:-2], a.shape[-2], b.shape[-1]], **attrs)
 
 
 def sort(operands: Sequence[Value], axis: int, comes_first: Region) -> Sequence[Value]:

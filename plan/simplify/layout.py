@@ -1,6 +1,7 @@
 """Rewrites that merge moves, and push broadcasts and reshapes toward the results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from plan.analysis.expressions import Dim, Shape, bounds, product, static
 from plan.graph import names as n
@@ -246,7 +247,10 @@ def unit_axes_afterwards(op: Op, x: Value, *others: Value) -> Value | None:
 @rules.on(n.MATMUL)
 def leave_batches_unmerged(op: Op, a: Value, b: Value) -> Value | None:
     """PyTorch flattens batch axes around each product, and spells out their broadcasts."""
+    if op.attrs.get("in_attention"):  # the builder fuses products of rank 4 alone
+        return None
     sides = [_batches(x) for x in (a, b)]
+    matmul: Callable[..., Value] = partial(emit.matmul, **op.attrs)
     if [x.rank for x in sides] != [a.rank] * 2:
         lead = max(sides, key=lambda x: x.rank)
         batch, moved = lead.shape[:-2], []
@@ -255,15 +259,15 @@ def leave_batches_unmerged(op: Op, a: Value, b: Value) -> Value | None:
             if wanted is None or product(batch) != product(op.result.shape[:-2]):
                 return None
             moved.append(emit.reshape(x, wanted + x.shape[-2:]))
-        return emit.reshape(emit.matmul(*moved), op.result.shape)
+        return emit.reshape(matmul(*moved), op.result.shape)
     if (rows := a.made_by(n.RESHAPE)) and a.rank == 2 and b.array is not None:
         before = rows.operands[0].shape
         for count in range(len(before) - 1, 1, -1):
             if product(before[:count]) == a.shape[0]:
                 a = emit.reshape(a, (*before[:count], a.shape[1]))
-                return emit.reshape(emit.matmul(a, emit.with_rank(b, a.rank)), op.result.shape)
+                return emit.reshape(matmul(a, emit.with_rank(b, a.rank)), op.result.shape)
     lean = [emit.broadcast(y := unbroadcast(x), y.shape[:-2] + x.shape[-2:]) for x in (a, b)]
-    return emit.matmul(*lean) if lean != [a, b] else None
+    return matmul(*lean) if lean != [a, b] else None
 
 
 def _batches(x: Value) -> Value:

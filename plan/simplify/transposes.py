@@ -10,9 +10,11 @@ from plan.graph.types import TensorType
 from plan.graph.windows import Window
 from plan.simplify import emit
 from plan.simplify.builder import Rules, active
+from plan.simplify.factors import Layout, before_moves, followed, layout_of, leaves, shape_of
 from plan.simplify.layout import again
 
 rules = Rules()
+_LARGEST_RANK = 8
 
 
 def _untransposed(
@@ -56,3 +58,33 @@ def through_axis_ops(op: Op, *operands: Value) -> Value | None:
         return None  # the order of the elements may matter
     type = TensorType(tuple(op.result.shape[axis] for axis in back), op.result.dtype)
     return emit.transpose(active.get().emit(op.name, moved, [type], attrs, op.regions)[0], order)
+
+
+@rules.on(n.RESHAPE, n.TRANSPOSE)
+def one_transpose(op: Op, x: Value) -> Value | None:
+    """A longer chain of moves is one transpose, with a reshape on one side where that will do."""
+    start, moves = before_moves(op.result)
+    if len(moves) < 3 or any(emit.is_shared(move.result) for move in moves[:-1]):
+        return None
+    source = layout_of(start.shape)
+    if (target := followed(source, moves)) is None:
+        return None
+    if order := _order_of(target, source):
+        before = [target[axis] for axis in order]
+        return emit.transpose(emit.reshape(start, shape_of(before)), emit.inverse(order))
+    if order := _order_of(source, target):
+        return emit.reshape(emit.transpose(start, order), op.result.shape)
+    old, new = leaves(*source), leaves(*target)
+    if sum(move.name == n.TRANSPOSE for move in moves) < 2 or len(old) > _LARGEST_RANK:
+        return None
+    split = emit.reshape(start, [factor.size for factor in old])
+    return emit.reshape(emit.transpose(split, [*map(old.index, new)]), op.result.shape)
+
+
+def _order_of(layout: Layout, other: Layout) -> list[int] | None:
+    """The order of axes that has the factors as `other` has them. Axes of size 1 stay in place."""
+    wanted = leaves(*other)
+    axes = [axis for axis, factors in enumerate(layout) if factors]
+    moved = iter(sorted(axes, key=lambda axis: wanted.index(leaves(layout[axis])[0])))
+    order = [next(moved) if factors else axis for axis, factors in enumerate(layout)]
+    return order if leaves(*(layout[axis] for axis in order)) == wanted else None

@@ -6,18 +6,22 @@ from collections.abc import Sequence
 from plan.analysis.expressions import Dim, Shape, product
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
-from plan.graph.types import F32, UNKNOWN, Array, DType, holds_exactly, is_float, is_whole
+from plan.graph.types import F32, HALVES, UNKNOWN, Array, DType, holds_exactly, is_float, is_whole
 from plan.graph.windows import Window, dilated
 from plan.simplify import emit
 from plan.simplify.lowering.lowering import Lowering, lowers
 
 
+def _asks_for_f32(op: Op) -> bool:
+    precisions, algorithm = op.attrs.get("precision_config", ()), op.attrs.get("algorithm")
+    if algorithm and "lhs_precision_type = f32" in algorithm.text:
+        return True
+    return any(precision.keyword == "HIGHEST" for precision in precisions)
+
+
 def _in_common_type(at: Lowering, op: Op, *operands: Value) -> list[Value]:
     """The result's type, unless that would round the operands."""
-    precisions = op.attrs.get("precision_config", ())
-    at.highest_precision |= any(precision.keyword == "HIGHEST" for precision in precisions)
-    if algorithm := op.attrs.get("algorithm"):
-        at.highest_precision |= "lhs_precision_type = f32" in algorithm.text
+    at.highest_precision |= _asks_for_f32(op)
     dtypes: list[DType] = [op.result.dtype, *(x.dtype for x in operands)]
     if all(map(is_whole, dtypes)) or op.result.dtype.kind == "c":
         return [emit.convert(x, op.result.dtype) for x in operands]
@@ -63,6 +67,8 @@ def _contract(at: Lowering, op: Op, lhs: Value, rhs: Value, *axes: Sequence[int]
     rhs = at.conform(
         rhs, [lhs.shape[paired[a]] if a in paired else UNKNOWN for a in range(rhs.rank)]
     )
+    widens = lhs.dtype == rhs.dtype in HALVES and op.result.dtype == F32 and not _asks_for_f32(op)
+    attrs = {"widens": True} if widens else {}
     lhs, rhs = _in_common_type(at, op, lhs, rhs)
     lhs_free = [axis for axis in range(lhs.rank) if axis not in paired.values()]
     rhs_free = [axis for axis in range(rhs.rank) if axis not in paired]
@@ -77,7 +83,7 @@ def _contract(at: Lowering, op: Op, lhs: Value, rhs: Value, *axes: Sequence[int]
     a = emit.reshape(a, [*batch, *row_axes, depth])
     b = emit.transpose(rhs, [*rhs_batch, *rhs_summed, *rhs_free])
     b = emit.with_rank(emit.reshape(b, [*batch, depth, product(columns)]), a.rank)
-    result = a * b if depth == 1 else emit.matmul(a, b)
+    result = a * b if depth == 1 else emit.matmul(a, b, **attrs)
     return emit.convert(emit.reshape(result, batch + rows + columns), op.result.dtype)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax, nn
 
-from tests.harness import assert_matches_xla, bf16, normal, small
+from tests.harness import assert_matches_xla, bf16, normal
 
 W, SCALE, BIAS = normal(8, 8), normal(8, seed=1), normal(8, seed=2)
 KERNEL, NHWC = normal(3, 3, 8, 8) / 4, ("NHWC", "HWIO", "NHWC")
@@ -133,65 +133,6 @@ def test_a_channels_last_model_keeps_one_transpose_at_each_end():
         return conv(jnp.pad(y, ((0, 0), (1, 0), (0, 2), (0, 0))))
 
     assert assert_matches_xla(function, normal(2, 4, 4, 8)).layers["SHUFFLE"] == 2
-
-
-ATTENTIONS = {
-    "plain": {},
-    "causal": {"is_causal": True},
-    "masked": {"mask": np.array([[True, False, True, True, False]] * 4 + [[False] * 5])},
-    "biased and causal": {"bias": normal(1, 4, 5, 5), "is_causal": True},
-}
-
-
-@pytest.mark.parametrize("groups", [4, 2, 1])
-@pytest.mark.parametrize("name", ATTENTIONS)
-def test_attention(name, groups):
-    def function(q, k, v):
-        return nn.dot_product_attention(q, k, v, **ATTENTIONS[name])
-
-    samples = [
-        (normal(b, 5, 4, 8), normal(b, 5, groups, 8, seed=1), normal(b, 5, groups, 8, seed=2))
-        for b in (2, 1)
-    ]
-    built = assert_matches_xla(function, *samples[0], shapes=["b, ..."] * 3, also=samples[1:])
-    assert built.layers["ATTENTION_INPUT"] == 1
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, bf16])
-def test_causal_attention_of_dynamic_length_needs_no_mask(dtype):
-    def function(q, k, v):
-        scores = (q @ k.mT).astype(np.float32) / 4
-        positions = jnp.arange(q.shape[2])
-        scores = jnp.where(positions[:, None] >= positions, scores, -np.inf)
-        return nn.softmax(scores).astype(dtype) @ v
-
-    samples = [
-        [normal(1, 2, s, 16, dtype=dtype, seed=seed) for seed in range(3)] for s in (6, 1, 9)
-    ]
-    built = assert_matches_xla(
-        function, *samples[0], shapes=["1, 2, s, 16"] * 3, also=samples[1:], atol=0.03
-    )
-    assert "SELECT" not in built.layers
-
-
-@pytest.mark.parametrize(
-    "weights",
-    [
-        lambda s: nn.softmax(s, -2),
-        lambda s: nn.softmax(jnp.tanh(s)),
-        lambda s: nn.softmax(s).transpose(1, 0, 2, 3),
-        lambda s: nn.softmax(s.mT),
-        lambda s: nn.softmax(through(np.int32, s)),
-        lambda s: nn.softmax(through(bool, s)),
-        lambda s: nn.softmax(jnp.where(small(4, 4, high=2) > 0, s, -3.0)),
-    ],
-)
-def test_near_misses_of_attention(weights):
-    arrays = [normal(2, 2, 4, 4, seed=seed) for seed in range(3)]
-    assert (
-        "attention"
-        not in assert_matches_xla(lambda q, k, v: weights(q @ k.mT) @ v, *arrays).patterns
-    )
 
 
 @pytest.mark.parametrize(

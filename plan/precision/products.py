@@ -1,0 +1,112 @@
+"""Decides which products run in half precision, and says why the others stay f32."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from plan.analysis.expressions import bounds
+from plan.graph import names as n
+from plan.graph.ssa import Op, Value
+from plan.graph.types import F16, F32, HALVES, MLIR_NAME, DType
+from plan.precision import attention
+from plan.precision.flow import Flow
+from plan.precision.keeping import Keeping
+from plan.precision.rounding import Rounding, exact_half, is_exact
+from plan.precision.scaling import scaled_matmul
+from plan.raising.scores import Attention
+from plan.simplify import emit
+from plan.simplify.builder import active
+
+_SHALLOW = 16
+"""A product of fewer terms gains nothing from tensor cores."""
+
+
+class Products:
+    """Each method gives None for an op that stays as it is. A result may be in half precision."""
+
+    def __init__(
+        self, half: DType | None, flow: Flow, keeping: Keeping, rounding: Rounding
+    ) -> None:
+        """`half` is the type that the options ask for."""
+        self._half, self._flow, self._keeping, self._rounding = half, flow, keeping, rounding
+
+    def convert(self, op: Op, operands: Sequence[Value]) -> Value | None:
+        if op.name == n.ATTENTION:
+            return self._attention(op, Attention.of(op, operands))
+        if op.result.dtype != F32:
+            return None
+        if op.name == n.BIASED_CONVOLUTION:
+            x, kernel, scale, bias = operands
+            operands = x, kernel * scale, emit.full(scale.shape, 1, F32), bias
+        if self._half:
+            half = self._asked(op, operands)
+            return self._rounded(op, operands, half) if half else None
+        half = exact_half(*operands)
+        if half and self._flow.rounded_to(op.result) == half and not self._keeping.reason(op):
+            return self._rounded(op, operands, half)
+        return self._widening(op, operands, half) if half else None
+
+    def _asked(self, op: Op, operands: Sequence[Value]) -> DType | None:
+        """The type that the options round the operands to, unless something forbids it."""
+        half, reason = exact_half(*operands) or self._half, self._keeping.reason(op)
+        assert half
+        if not all(self._rounding.fits(half, x) for x in operands[:3]):
+            reason = f"its weights are outside the range of {MLIR_NAME[half]}"
+        elif op.name == n.MATMUL and op.result in self._flow.angles:
+            is_shallow = bounds(operands[0].shape[-1]).hi < _SHALLOW
+            reason = "it computes angles" if is_shallow else reason
+        if reason:
+            _stays(op, reason)
+            return None
+        active.get().depart(f"The operands are rounded to {half}, as the options ask.")
+        return half
+
+    def _rounded(self, op: Op, operands: Sequence[Value], half: DType) -> Value:
+        attrs = {name: value for name, value in op.attrs.items() if name != "widens"}
+        halves = [self._rounding.to(half, x) for x in operands]
+        return emit.op(op.name, halves, op.result.shape, **attrs)
+
+    def _widening(self, op: Op, operands: Sequence[Value], half: DType) -> Value | None:
+        """Half-precision operands and an f32 result, as `preferred_element_type` gives."""
+        reason = self._keeping.reason(op)
+        if not op.attrs.get("widens"):
+            reason = reason or f"the module asks for f32; {attention.ADVICE}"
+        elif reader := self._flow.magnifiers.get(op.result):
+            reason = reason or f"{reader.name} needs its result unrounded; {attention.ADVICE}"
+        if reason:
+            _stays(op, reason)
+            return None
+        active.get().depart(
+            f"The sums are f32, but the result is rounded to the precision of {MLIR_NAME[half]}: "
+            "TensorRT has no half-precision product that gives f32. `precision = HIGHEST` or "
+            "keep_fp32 makes it an f32 product."
+        )
+        a, b = (self._rounding.to(half, x) for x in operands)
+        return scaled_matmul(a, b) if half == F16 else emit.matmul(a, b)
+
+    def _attention(self, op: Op, found: Attention) -> Value | None:
+        if found.scores in HALVES and found.v.dtype == found.scores:
+            return attention.fused(found)
+        found = attention.with_scales_as_steps(found)
+        if self._half:
+            if not (half := self._asked(op, [found.q, found.k, found.v])):
+                return None
+            found = attention.with_small_scores(found) if half == F16 else found
+            found = replace(found, scores=half)
+        elif not (half := exact_half(found.q, found.k)):
+            return None
+        elif not is_exact(found.v, half) or half not in (
+            op.result.dtype,
+            self._flow.rounded_to(op.result),
+        ):
+            _stays(op, f"its values or its result are not {MLIR_NAME[half]}; {attention.ADVICE}")
+            return None
+        elif reason := self._keeping.reason(op):
+            _stays(op, reason)
+            return None
+        q, k, v = (self._rounding.to(half, x) for x in (found.q, found.k, found.v))
+        return attention.fused(replace(found, q=q, k=k, v=v))
+
+
+def _stays(op: Op, reason: str) -> None:
+    subject = "Attention is not fused, and" if op.name == n.ATTENTION else "The product"
+    active.get().note(f"{subject} stays f32: {reason}.")

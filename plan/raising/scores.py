@@ -1,0 +1,106 @@
+"""The attention op: two products, and the module's own steps from the scores to the softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from plan.graph import names as n
+from plan.graph.ssa import Op, Origin, Value
+from plan.graph.types import HALVES, DType
+from plan.simplify import emit
+
+CAUSAL = "causal"
+"""A select whose test is known to keep the keys up to the query's own position."""
+
+
+class Step(NamedTuple):
+    """Multiplies, divides or adds to the scores, or puts `operand` wherever `test` is false."""
+
+    name: str
+    dtype: DType
+    operand: Value
+    test: Value | None = None
+
+    @property
+    def factor(self) -> float | None:
+        """The constant that it scales the scores by, if that is all that it does."""
+        if self.name not in (n.MULTIPLY, n.DIVIDE) or not self.operand.scalar:
+            return None
+        return float(self.operand.scalar if self.name == n.MULTIPLY else 1 / self.operand.scalar)
+
+    def applied(self, scores: Value) -> Value:
+        scores, operand = (emit.convert(x, self.dtype) for x in (scores, self.operand))
+        if self.test:
+            return emit.select(self.test, scores, operand)
+        return emit.elementwise(self.name, scores, operand)
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Operands are [batch, heads, positions, width]. Neighbouring heads may share `k` and `v`."""
+
+    q: Value
+    k: Value
+    v: Value
+    steps: Sequence[Step]
+    scores: DType
+    """The type of the first product. The second has that of `v`."""
+    softmax: DType
+    scored_at: Origin
+    as_layer: bool = False
+    """Whether the steps are the few that TensorRT's attention layer takes, and it is wanted."""
+
+    @classmethod
+    def of(cls, op: Op, operands: Sequence[Value]) -> Attention:
+        q, k, v, *others = operands
+        attrs, rest = dict(op.attrs), iter(others)
+        steps = [
+            Step(name, dtype, next(rest), next(rest) if name in (n.SELECT, CAUSAL) else None)
+            for name, dtype in zip(attrs.pop("steps"), attrs.pop("types"))
+        ]
+        return cls(q, k, v, steps, **attrs)
+
+    def emit(self) -> Value:
+        others = [x for step in self.steps for x in (step.operand, step.test) if x]
+        return emit.op(
+            n.ATTENTION,
+            [self.q, self.k, self.v, *others],
+            (*self.q.shape[:-1], self.v.shape[-1]),
+            self.v.dtype,
+            steps=tuple(step.name for step in self.steps),
+            types=tuple(step.dtype for step in self.steps),
+            scores=self.scores,
+            softmax=self.softmax,
+            scored_at=self.scored_at,
+            as_layer=self.as_layer,
+        )
+
+    def for_each_head(self, x: Value) -> Value:
+        """`x` has the heads of the keys."""
+        batch, groups, *rest = x.shape
+        heads = self.q.shape[1]
+        if groups == heads:
+            return x
+        column = emit.reshape(x, (batch, groups, 1, *rest))
+        spread = emit.broadcast(column, (batch, groups, heads // groups, *rest))
+        return emit.reshape(spread, (batch, heads, *rest))
+
+    def spelt_out(self) -> Value:
+        """With half-precision scores, this is the form that the builder fuses into one kernel."""
+        q, k, v = self.q, self.k, self.v
+        batch, heads, rows, width = q.shape
+        if self.scores in HALVES:
+            k, v = map(self.for_each_head, (k, v))
+        else:  # unfused, the heads that share keys are best read as further rows
+            q = emit.reshape(q, (batch, k.shape[1], heads // k.shape[1] * rows, width))
+        wide = (emit.convert(x, self.scores) for x in (q, emit.move_axis(k, -1, -2)))
+        product = emit.matmul(*wide, in_attention=True)
+        scores = emit.reshape(product, (batch, heads, rows, k.shape[2]))
+        for step in self.steps:
+            scores = step.applied(scores)
+        weights = emit.op(n.SOFTMAX, [emit.convert(scores, self.softmax)], scores.shape, axis=3)
+        weights = emit.reshape(emit.convert(weights, v.dtype), product.shape)
+        mixed = emit.matmul(weights, v, in_attention=True)
+        return emit.reshape(mixed, (batch, heads, rows, v.shape[3]))
