@@ -16,6 +16,8 @@ from conversions.tensors import TRT_NAMES, ITensor, Refusal, Shuffle, Tensor, ca
 from plan.analysis.expressions import Dim, Shape, bounds, product, static
 from plan.graph.types import BF16, F8, I4, I32, U8, Array, DType
 
+_FEWEST_ALIGNED = 256
+
 
 @dataclass
 class _Branch:
@@ -39,6 +41,7 @@ class Network:
         """The predicate of the innermost loop."""
         self.sizes = Sizes(self, read_size)
         self._buffers: list[Array] = []  # TensorRT neither copies weights nor keeps them alive
+        self._aligned: dict[Hashable, tuple[Array, Array]] = {}
         self._branches = [_Branch()]
         self._numbers = itertools.count()
         self._names: set[str] = set()
@@ -153,6 +156,18 @@ class Network:
         if array.size > 64:
             return make()
         return self.once((array.dtype, array.shape, array.tobytes()), make)
+
+    def aligned(self, rows: Array) -> Array:
+        """A long matrix's odd number of rows, made a multiple of 8 with zeros.
+
+        The builder would pad it too, but then cut the result in a kernel of its own.
+        """
+        if len(rows) % 2 == 0 or len(rows) < _FEWEST_ALIGNED:
+            return rows
+        key = rows.ctypes.data, rows.shape, rows.strides
+        if key not in self._aligned:
+            self._aligned[key] = rows, np.pad(rows, ((0, -len(rows) % 8), (0, 0)))
+        return self._aligned[key][1]
 
     def transposed(self, x: Tensor, order: Sequence[int]) -> Tensor:
         done, order = x.shuffle or Shuffle(x), tuple(order)

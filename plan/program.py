@@ -13,11 +13,12 @@ from plan.graph import names as n
 from plan.graph.module import Module
 from plan.graph.ssa import Op, Value
 from plan.limits import Limits
-from plan.precision import narrowing
+from plan.precision import narrowing, projections
 from plan.precision.keeping import Peaks
-from plan.precision.mixed import in_half
+from plan.precision.mixed import in_half, uses_half
+from plan.precision.positions_first import positions_first
 from plan.raising import PATTERNS, convolution
-from plan.simplify import emit, transposes
+from plan.simplify import emit, slices, transposes
 from plan.simplify.builder import Rules, active
 from plan.simplify.canonical import canonical
 from plan.simplify.driver import BASIC, Rebuild
@@ -77,13 +78,18 @@ def optimise(
     first = Rebuild(narrowing.narrowed) if narrowings else Rebuild()
     graph = replace(graph, departures=graph.departures | narrowings)
     graph = first.graph(graph, Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k), limits)
-    graph = Rebuild().graph(graph, Rules(BASIC, transposes.rules, convolution.rules), limits)
+    layout = [transposes.rules, convolution.rules, slices.rules]
+    if uses_half(graph, options):
+        layout.append(projections.rules(rounds=options.precision != "fp32"))
+    graph = Rebuild().graph(graph, Rules(BASIC, *layout), limits)
     program = Program(
         graph, lowered.graph, bounds, lowered.requirements, outputs, lowered.highest_precision
     )
+    if not uses_half(graph, options):
+        return program
     may_overflow = (options.precision, options.activations) == ("fp16", "half")
     peaks = measure(program) if measure and may_overflow else {}
-    return replace(program, graph=in_half(graph, options, peaks, limits))
+    return replace(program, graph=positions_first(in_half(graph, options, peaks, limits), limits))
 
 
 def _names(given: list[str] | None, count: int, prefix: str) -> list[str]:

@@ -17,10 +17,19 @@ from plan.raising.scores import CAUSAL
 @converts(n.MATMUL)
 def matmul(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
     """Casts around an f16 product ask for sums in f32. A shared cast would make it all f32."""
+    columns, shape = b.shape[-1], op.result.shape
+    if b.array is not None and b.array.size == b.shape[-2] * columns:
+        lines = net.aligned(b.array.reshape(b.shape[-2:]).T).T
+        if lines.shape[1] != columns:
+            lines = lines.reshape(*b.shape[:-1], -1)
+            b = Tensor(lines.shape, b.dtype, array=lines, name=b.name)
     (left, first), (right, second) = _matrix(net, a), _matrix(net, b)
     summed = F32 if a.dtype == F16 else carrier(a.dtype)
     wide = [net.cast(net.get(x), summed) for x in (left, right)]
-    return net.cast(net.add("matrix_multiply", wide[0], first, wide[1], second), carrier(a.dtype))
+    made = net.cast(net.add("matrix_multiply", wide[0], first, wide[1], second), carrier(a.dtype))
+    if b.shape[-1] != columns:
+        return net.slice(made, (0,) * a.rank, shape, (1,) * a.rank)
+    return made
 
 
 def _matrix(net: Network, x: Tensor) -> tuple[Tensor, Any]:

@@ -88,10 +88,9 @@ def concatenate(net: Network, op: Op, *parts: Tensor) -> ITensor:
 @converts(n.GATHER)
 def gather(net: Network, op: Op, x: Tensor, indices: Tensor) -> ITensor:
     table, axis = x.array, op.attrs["axis"]
-    if table is not None and table.ctypes.data in net.matrices and axis == 0 and len(table) % 2:
-        # The builder pads a product's matrix to an even size, and stores equal weights once.
-        even = np.concatenate([table, np.zeros_like(table[:1])])
-        x = Tensor(even.shape, x.dtype, array=even, name=x.name)
+    if table is not None and table.ctypes.data in net.matrices and (axis, x.rank) == (0, 2):
+        table = net.aligned(table)  # as the product has it: the builder stores equal weights once
+        x = x if table.shape == x.shape else Tensor(table.shape, x.dtype, array=table, name=x.name)
     return net.add("gather", x, indices, axis)
 
 

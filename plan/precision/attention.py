@@ -21,11 +21,10 @@ from plan.raising.masks import conjuncts, hiding, is_causal
 from plan.raising.scores import CAUSAL, Attention, Step
 from plan.simplify import emit
 from plan.simplify.builder import active
-from plan.simplify.factors import operands_in_place
 
 ADVICE = "build with --fp16 or --bf16"
 _NO_LAYER = "half precision cannot hold its scale, bias or mask"
-_ABSORBING = -1e30
+ABSORBING = -1e30
 """In f32, no score of f16 operands changes it when added, or gets any weight beside it."""
 _LOWEST_F16 = -65504.0
 _NARROWEST_HEAD, _WIDEST_HEAD = 16, 256
@@ -33,27 +32,15 @@ _LONG = 1024
 """From this length a causal mask costs more than the copies that the layer makes."""
 
 
-def with_scales_as_steps(found: Attention) -> Attention:
-    """PyTorch scales both operands in f32, which hides that they are half-precision values."""
-    for side in ("q", "k"):
-        x = getattr(found, side)
-        if x.dtype == F32 and (product := operands_in_place(x, n.MULTIPLY)):
-            plain, factor = product[1]
-            if 2**-8 <= (factor.scalar or 0) <= 1:
-                step = Step(n.MULTIPLY, F32, factor)
-                changes = {side: emit.broadcast(plain, x.shape), "steps": [step, *found.steps]}
-                found = replace(found, **changes)  # type: ignore[arg-type]
-    return found
-
-
 def with_small_scores(found: Attention) -> Attention:
     """Moves the scale's power of two onto the queries, so that f16 scores do not overflow."""
     scale, rest = _leading_scale(found.steps)
-    if not 0 < scale < 1:
+    if not 2**-14 <= scale <= 0.5:
         return found
     power = 2.0 ** math.ceil(math.log2(scale) - 1e-6)
     left = [] if math.isclose(scale, power, rel_tol=1e-6) else [_scaling(scale / power)]
-    return replace(found, q=found.q * power, steps=[*left, *rest])
+    on_queries = Step(n.MULTIPLY, F16, emit.full((1,) * 4, power, F16))
+    return replace(found, query_steps=[*found.query_steps, on_queries], steps=[*left, *rest])
 
 
 def fused(found: Attention) -> Value:
@@ -86,8 +73,11 @@ def _with_fusable_heads(found: Attention) -> Attention | None:
     is_short = min(bounds(x.shape[2]).hi for x in (found.q, found.k)) < 2 * wanted
     if wanted > _WIDEST_HEAD or (is_short and widths != [wanted] * 2):
         return None
-    q, k, v = (emit.pad_axis(x, 0, 3, 0, wanted - x.shape[3]) for x in (found.q, found.k, found.v))
-    return replace(found, q=q, k=k, v=v)
+    if widths == [wanted] * 2:
+        return found
+    operands = found.queries(), found.k, found.v
+    q, k, v = (emit.pad_axis(x, 0, 3, 0, wanted - x.shape[3]) for x in operands)
+    return replace(found, q=q, k=k, v=v, query_steps=[])
 
 
 def _with_lean_masks(found: Attention) -> Attention:
@@ -111,7 +101,7 @@ def _absorbs(filler: float, earlier: list[Step], found: Attention) -> bool:
     if filler == -np.inf:
         return True
     scale, rest = _leading_scale(earlier)
-    if rest or abs(scale) > 1 or not filler <= _ABSORBING:
+    if rest or abs(scale) > 1 or not filler <= ABSORBING:
         return False
     _depart_for_bf16(found)
     return True
@@ -141,17 +131,16 @@ def _as_layer(found: Attention) -> Value | None:
         return None
     filler, only_causal = min(fillers, default=-np.inf), [x.name for x in masks] == [CAUSAL]
     is_lowest = found.softmax == F16 and filler == _LOWEST_F16 and only_causal and not bias
-    if not (filler <= _ABSORBING or is_lowest):
+    if not (filler <= ABSORBING or is_lowest):
         return None
     if found.softmax != F32 and (bias or (masks and not only_causal)):
         return None
     if masks:
         _depart_for_bf16(found)
 
-    def layer(*steps: Step) -> Value:
-        return replace(
-            found, steps=[*[_scaling(scale)] * (scale != 1), *steps], as_layer=True
-        ).emit()
+    def layer(*mask: Step) -> Value:
+        steps = [*[_scaling(scale)] * (scale != 1), *mask]
+        return replace(found, q=found.queries(), query_steps=[], steps=steps, as_layer=True).emit()
 
     if bias and tests:
         with np.errstate(over="ignore"):

@@ -34,10 +34,13 @@ _GROWING = {
 }
 
 
+def uses_half(graph: Graph, options: Options) -> bool:
+    values = (x for op in graph.body.walk() for x in op.operands)
+    return options.precision in _TYPES or any(x.dtype in HALVES for x in values)
+
+
 def in_half(graph: Graph, options: Options, peaks: Peaks, limits: Limits) -> Graph:
     half, body = _TYPES.get(options.precision), graph.body
-    if not half and not any(x.dtype in HALVES for op in body.walk() for x in op.operands):
-        return graph
     keeping = Keeping(options.keep_fp32, peaks)
     unused = {
         (Origin(), f"keep_fp32 names {entry}, which is no op or line of the planned module."): None

@@ -49,7 +49,7 @@ class Products:
         """The type that the options round the operands to, unless something forbids it."""
         half, reason = exact_half(*operands) or self._half, self._keeping.reason(op)
         assert half
-        if not all(self._rounding.fits(half, x) for x in operands[:3]):
+        if not all(self._rounding.fits(half, x) for x in operands):
             reason = f"its weights are outside the range of {MLIR_NAME[half]}"
         elif op.name == n.MATMUL and op.result in self._flow.angles:
             is_shallow = bounds(operands[0].shape[-1]).hi < _SHALLOW
@@ -86,9 +86,9 @@ class Products:
     def _attention(self, op: Op, found: Attention) -> Value | None:
         if found.scores in HALVES and found.v.dtype == found.scores:
             return attention.fused(found)
-        found = attention.with_scales_as_steps(found)
         if self._half:
-            if not (half := self._asked(op, [found.q, found.k, found.v])):
+            early = (step.operand for step in found.query_steps)
+            if not (half := self._asked(op, [found.q, found.k, found.v, *early])):
                 return None
             found = attention.with_small_scores(found) if half == F16 else found
             found = replace(found, scores=half)
@@ -104,7 +104,11 @@ class Products:
             _stays(op, reason)
             return None
         q, k, v = (self._rounding.to(half, x) for x in (found.q, found.k, found.v))
-        return attention.fused(replace(found, q=q, k=k, v=v))
+        rounded = [
+            step._replace(dtype=half, operand=self._rounding.to(half, step.operand))
+            for step in found.query_steps
+        ]
+        return attention.fused(replace(found, q=q, k=k, v=v, query_steps=rounded))
 
 
 def _stays(op: Op, reason: str) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 from plan.graph import names as n
@@ -49,6 +50,8 @@ class Attention:
     """The type of the first product. The second has that of `v`."""
     softmax: DType
     scored_at: Origin
+    query_steps: Sequence[Step] = field(default_factory=list)
+    """Done to the queries first. The builder wants them after any transposes."""
     as_layer: bool = False
     """Whether the steps are the few that TensorRT's attention layer takes, and it is wanted."""
 
@@ -60,22 +63,28 @@ class Attention:
             Step(name, dtype, next(rest), next(rest) if name in (n.SELECT, CAUSAL) else None)
             for name, dtype in zip(attrs.pop("steps"), attrs.pop("types"))
         ]
-        return cls(q, k, v, steps, **attrs)
+        early = attrs.pop("on_queries")
+        return cls(q, k, v, steps[early:], query_steps=steps[:early], **attrs)
 
     def emit(self) -> Value:
-        others = [x for step in self.steps for x in (step.operand, step.test) if x]
+        steps = [*self.query_steps, *self.steps]
+        others = [x for step in steps for x in (step.operand, step.test) if x]
         return emit.op(
             n.ATTENTION,
             [self.q, self.k, self.v, *others],
             (*self.q.shape[:-1], self.v.shape[-1]),
             self.v.dtype,
-            steps=tuple(step.name for step in self.steps),
-            types=tuple(step.dtype for step in self.steps),
+            steps=tuple(step.name for step in steps),
+            types=tuple(step.dtype for step in steps),
+            on_queries=len(self.query_steps),
             scores=self.scores,
             softmax=self.softmax,
             scored_at=self.scored_at,
             as_layer=self.as_layer,
         )
+
+    def queries(self) -> Value:
+        return reduce(lambda q, step: step.applied(q), self.query_steps, self.q)
 
     def for_each_head(self, x: Value) -> Value:
         """`x` has the heads of the keys."""
@@ -89,7 +98,7 @@ class Attention:
 
     def spelt_out(self) -> Value:
         """With half-precision scores, this is the form that the builder fuses into one kernel."""
-        q, k, v = self.q, self.k, self.v
+        q, k, v = self.queries(), self.k, self.v
         batch, heads, rows, width = q.shape
         if self.scores in HALVES:
             k, v = map(self.for_each_head, (k, v))

@@ -13,7 +13,7 @@ from plan.simplify.builder import Rules, active
 from plan.simplify.factors import Layout, before_moves, followed, layout_of, leaves, shape_of
 from plan.simplify.layout import again
 
-rules = Rules()
+sinking, merging = Rules(), Rules()
 _LARGEST_RANK = 8
 
 
@@ -31,14 +31,14 @@ def _untransposed(
     return None if any(x.made_by(n.TRANSPOSE) for x in moved) else (moved, order)
 
 
-@rules.on(*n.ELEMENTWISE)
+@sinking.on(*n.ELEMENTWISE)
 def through_elementwise(op: Op, *operands: Value) -> Value | None:
     found = _untransposed(operands, op.result.shape)
     return emit.transpose(again(op, found[0]), found[1]) if found else None
 
 
-@rules.on(n.PAD, n.CONCATENATE, n.RESIZE, n.REDUCE_WINDOW, n.AVERAGE_POOL)
-@rules.on(n.MEAN, n.REDUCE, n.LAYER_NORM, n.QUANTIZE, n.DEQUANTIZE)
+@sinking.on(n.PAD, n.CONCATENATE, n.RESIZE, n.REDUCE_WINDOW, n.AVERAGE_POOL)
+@sinking.on(n.MEAN, n.REDUCE, n.LAYER_NORM, n.QUANTIZE, n.DEQUANTIZE)
 def through_axis_ops(op: Op, *operands: Value) -> Value | None:
     if len(op.results) > 1 or not operands[0].made_by(n.TRANSPOSE):
         return None
@@ -60,7 +60,7 @@ def through_axis_ops(op: Op, *operands: Value) -> Value | None:
     return emit.transpose(active.get().emit(op.name, moved, [type], attrs, op.regions)[0], order)
 
 
-@rules.on(n.RESHAPE, n.TRANSPOSE)
+@merging.on(n.RESHAPE, n.TRANSPOSE)
 def one_transpose(op: Op, x: Value) -> Value | None:
     """A longer chain of moves is one transpose, with a reshape on one side where that will do."""
     start, moves = before_moves(op.result)
@@ -88,3 +88,6 @@ def _order_of(layout: Layout, other: Layout) -> list[int] | None:
     moved = iter(sorted(axes, key=lambda axis: wanted.index(leaves(layout[axis])[0])))
     order = [next(moved) if factors else axis for axis, factors in enumerate(layout)]
     return order if leaves(*(layout[axis] for axis in order)) == wanted else None
+
+
+rules = Rules(sinking, merging)
