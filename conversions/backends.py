@@ -121,10 +121,12 @@ class Backend:
             config.add_optimization_profile(profile)
         return config
 
-    def build(self, network: Any, config: Any, timing_cache: Path | None = None) -> Any:
+    def build(
+        self, network: Any, config: Any, timing_cache: Path | None = None, listed: bool = True
+    ) -> Any:
         """The serialized engine, or None. Only classic TensorRT times kernels, so keeps a cache."""
         self._logger.listing = None
-        if self.name == "tensorrt-rtx":
+        if listed and self.name == "tensorrt-rtx":
             _ask_for_listing(self.trt, network, config)
         if not (timing_cache and self.gpu):
             return self.builder.build_serialized_network(network, config)

@@ -24,7 +24,7 @@ def build(
     if planned.program.highest_precision:
         options = options.model_copy(update={"tf32": False})
     config = backend.config(options, planned.boundaries.segment_profiles(segment), [*segment.host])
-    engine = backend.build(conversion.net.definition, config, timing_cache)
+    engine = backend.build(conversion.net.definition, config, timing_cache, options.record_kernels)
     if (errors := backend.take_errors()) or engine is None:
         raise Rejection(errors or "it gave no reason")
     return engine

@@ -132,7 +132,8 @@ class Built:
 def build(source):
     with tempfile.TemporaryDirectory() as folder:
         compiled = on_a_large_stack(compiler.compile, source, Path(folder))
-        assert compiled.kernels or source.options.backend != "tensorrt-rtx"
+        is_listed = source.options.record_kernels and source.options.backend == "tensorrt-rtx"
+        assert bool(compiled.kernels) == is_listed
         if on_gpu:
             return Built(compiled.plan, hlo2trt.load(folder), compiled.kernels)
     for part in compiled.planned.parts:

@@ -8,6 +8,7 @@ from hlo2trt.builds import Build, Signature
 from hlo2trt.bundle import Bundle
 from hlo2trt.client import Client
 from hlo2trt.errors import Error
+from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, Segment, Target, TensorSpec
 from hlo2trt.options import Bounds, Options, Range
 from hlo2trt.progress import Progress
@@ -23,6 +24,7 @@ __all__ = [
     "Check",
     "Client",
     "Error",
+    "KernelReport",
     "Manifest",
     "Model",
     "OpSupport",

@@ -25,6 +25,7 @@ from hlo2trt.errors import (
     from_validation,
 )
 from hlo2trt.files import Content, Module, Sample, StrPath, Upload, names_zip, replacing
+from hlo2trt.kernels import Gpu, KernelReport
 from hlo2trt.manifest import Manifest, Target
 from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, Progress, reporting
@@ -219,6 +220,12 @@ class Client:
     def get_plan(self, build: BuildOrId) -> Plan:
         return Plan.model_validate_json(self._fetch(_path(build, "/plan")).getvalue())
 
+    def get_kernels(self, build: BuildOrId, gpu: str | None = None) -> KernelReport:
+        """Its engines' kernels, advice on them, and their estimated time on one of `gpus()`."""
+        query = {"gpu": gpu} if gpu else {}
+        reply = self._transport.request("GET", _path(build, "/kernels"), params=query)
+        return KernelReport.model_validate_json(reply)
+
     def get_log(self, build: BuildOrId) -> str:
         return self._transport.request("GET", _path(build, "/log")).decode()
 
@@ -247,6 +254,9 @@ class Client:
         return TypeAdapter(list[Target]).validate_json(
             self._transport.request("GET", "/v1/targets")
         )
+
+    def gpus(self) -> list[Gpu]:
+        return TypeAdapter(list[Gpu]).validate_json(self._transport.request("GET", "/v1/gpus"))
 
     def ops(self) -> list[OpSupport]:
         return TypeAdapter(list[OpSupport]).validate_json(self._transport.request("GET", "/v1/ops"))

@@ -15,6 +15,11 @@ class SourceLine(BaseModel, frozen=True):
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line) if part) or "no source line"
 
+    @property
+    def short(self) -> str:
+        """Without the file's folder, as `keep_fp32` takes it."""
+        return str(self).replace("\\", "/").rpartition("/")[2]
+
 
 class Kernel(BaseModel):
     segment: int
@@ -28,13 +33,18 @@ class Kernel(BaseModel):
     operand_type: str | None = None
     """What a product multiplies, as `f16`."""
     bytes: int | None
-    """Read and written. Absent if a dynamic size could not be told."""
+    """Read and written. Absent if a dynamic size could not be inferred."""
     flops: int
     in_loop: bool = False
     ops: list[str] = []
     sources: list[SourceLine] = []
     """The line that does most of its arithmetic comes first."""
     estimated_seconds: float | None = None
+
+    @property
+    def source(self) -> SourceLine:
+        """The line that its time counts towards."""
+        return self.sources[0] if self.sources else SourceLine()
 
     @property
     def is_f32_product(self) -> bool:
@@ -76,6 +86,7 @@ class Gpu(BaseModel):
     tf32_flops: float
     half_flops: float
     """Of f16 and bf16 products that accumulate in f32."""
+    int8_flops: float
 
 
 class LineEstimate(BaseModel):
@@ -90,6 +101,10 @@ class Estimate(BaseModel):
 
     gpu: Gpu
     seconds: float
+    basis: str = (
+        "This is an estimate from published peak rates, not a measurement. "
+        "It leaves out caches and the cost of launching a kernel."
+    )
     lines: list[LineEstimate]
     """Slowest first. A kernel counts towards the first of its sources."""
 
@@ -101,6 +116,8 @@ class KernelReport(BaseModel):
     sizes: dict[str, int] = {}
     """The dynamic sizes that the figures hold for: the first profile's `opt`."""
     tf32: bool = False
+    compute_capabilities: list[int] = []
+    """Those that the build asked for; none means 80 and later."""
     advice: list[Advice] = []
     caveats: list[str] = []
     """What the figures leave out."""

@@ -98,6 +98,9 @@ class Options(_Strict):
     refit: bool = Field(False, description="Let the weights be replaced later, by name.")
     strip_weights: bool = Field(False, description="Leave the weights out, to be refitted.")
 
+    record_kernels: bool = Field(
+        True, description="TensorRT for RTX: keep the list of kernels, for `/kernels`."
+    )
     check: bool = Field(
         False,
         description="Compare with XLA each sample that has no expected outputs, "

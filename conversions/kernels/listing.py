@@ -27,8 +27,10 @@ _ENTRY = re.compile(
     re.MULTILINE,
 )
 _BUFFER = re.compile(r"\{ Name: (.*?),(?: Location: \w+,)? Dimensions: \[(.*?)\].*?Datatype: (\w+)")
+_LAYER = re.compile(r"(?:^|[\x1e\x1f])(\d+)")
+"""The builder may add to a layer's metadata, as in `151__gemm_from_conv1x1`."""
 _JUMP_TARGET = re.compile(r"JumpTarget\w*: (.*?), ")
-_PLAIN_NAME = re.compile(r"[\w .#()*/-]*", re.ASCII)
+_PUNCTUATION = re.compile(r"[,\n]|: ")
 _BOOKKEEPING = {"shape_call", "signal", "wait", "jmp", "cjmp", "NoOp", "Constant"}
 _MOVING_STEPS = {"Cast", "Tran", "Resh", "Move", "Slic", "Conc", "Repl"}
 
@@ -62,6 +64,11 @@ class Launch:
         return self.inputs + self.constants
 
     @property
+    def weights(self) -> list[Buffer]:
+        """Its constant matrices, as opposed to biases and scales."""
+        return [x for x in self.constants if sum(dim > 1 for dim in x.dims) > 1]
+
+    @property
     def kind(self) -> KernelKind:
         if self.type == "copy" and self.name.startswith("copy_d2h"):
             return "host_copy"
@@ -83,9 +90,7 @@ class Launch:
         if not halves:
             eights = [type for type in read if type in ("i8", "f8")]
             return eights[0] if len(eights) > 1 else "f32"
-        wide_weights = any(
-            x.type == "f32" and sum(dim > 1 for dim in x.dims) > 1 for x in self.constants
-        )
+        wide_weights = any(x.type == "f32" for x in self.weights)
         return "f32" if wide_weights and len(halves) == 1 else halves[0]
 
 
@@ -105,7 +110,7 @@ def parse(listing: str, network: Any, profiles: int = 1) -> list[Launch]:
 def _defused(listing: str, network: Any) -> str:
     """Layers are named after users' weights, and the builder quotes nothing."""
     names = {network.get_layer(index).name for index in range(network.num_layers)}
-    odd = [name for name in names if not _PLAIN_NAME.fullmatch(name) and "(Unnamed" not in name[:8]]
+    odd = [name for name in names if _PUNCTUATION.search(name)]
     for index, name in enumerate(sorted(odd, key=lambda name: (-len(name), name))):
         # Only where the builder has added to it, lest a name such as "," match the punctuation.
         pattern = rf"{re.escape(name)}(?=_|\+)"
@@ -136,7 +141,7 @@ def _launch(entry: re.Match[str]) -> Launch:
     inputs, constants, outputs = (
         [*_buffers(entry[part] or "")] for part in ("inputs", "constants", "outputs")
     )
-    layers = re.findall(r"\d+", entry["rest"].rpartition("Metadata:")[2])
+    layers = _LAYER.findall(entry["rest"].rpartition("Metadata: ")[2])
     return Launch(
         entry["name"], entry["type"], steps, inputs, constants, outputs, [*map(int, layers)]
     )

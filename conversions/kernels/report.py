@@ -7,6 +7,7 @@ from typing import Any
 
 from conversions.conversion import Conversion
 from conversions.kernels import arithmetic
+from conversions.kernels.advice import Adviser
 from conversions.kernels.listing import Launch, parse
 from conversions.kernels.sizing import Sizing
 from conversions.kernels.traffic import bytes_moved
@@ -31,7 +32,7 @@ def of_build(
     planned: Planned, listings: Mapping[int, str], options: Options
 ) -> KernelReport | None:
     """`listings` has the builder's list for each segment that is an engine."""
-    if options.backend != "tensorrt-rtx":
+    if options.backend != "tensorrt-rtx" or not options.record_kernels:
         return None
     try:
         return _of_segments(planned, listings, options)
@@ -42,21 +43,24 @@ def of_build(
 
 def _of_segments(planned: Planned, listings: Mapping[int, str], options: Options) -> KernelReport:
     profiles = planned.boundaries.profiles
-    sizing, kernels = Sizing(profiles[0]), []
+    sizing, kernels, ops = Sizing(profiles[0]), dict[Launch, Kernel](), dict[Launch, list[Op]]()
     for index, listing in listings.items():
         part = planned.parts[index]
         assert isinstance(part, Conversion)
         is_dynamic = any(planned.boundaries.segment_profiles(part.segment))
         launches = parse(listing, part.net.definition, len(profiles) if is_dynamic else 1)
-        ops = _ops(launches, part)
-        moved, flops = bytes_moved(launches, sizing.elements(ops)), _flops(ops, sizing)
-        kernels += [_kernel(index, launch, flops[launch], moved.get(launch)) for launch in launches]
+        ops |= (own := _ops(launches, part))
+        moved, flops = bytes_moved(launches, sizing.elements(own)), _flops(own, sizing)
+        kernels |= {x: _kernel(index, x, flops[x], moved.get(x)) for x in launches}
+    listed = [*kernels.values()]
     return KernelReport(
-        totals=_totals(kernels),
-        kernels=kernels,
+        totals=_totals(listed),
+        kernels=listed,
         sizes=sizing.sizes,
         tf32=options.tf32 and not planned.program.highest_precision,
-        caveats=[*_caveats(planned, kernels)],
+        compute_capabilities=options.compute_capabilities,
+        advice=Adviser(kernels, ops, planned.program.graph.notes, options).advice(),
+        caveats=[*_caveats(planned, listed, sizing.sizes)],
     )
 
 
@@ -126,7 +130,12 @@ def _totals(kernels: Sequence[Kernel]) -> KernelTotals:
     )
 
 
-def _caveats(planned: Planned, kernels: Sequence[Kernel]) -> Iterator[str]:
+def _caveats(
+    planned: Planned, kernels: Sequence[Kernel], sizes: Mapping[str, int]
+) -> Iterator[str]:
+    if sizes:
+        usual = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        yield f"Dynamic sizes are inferred from the module's shapes, at {usual}."
     if unsized := sum(kernel.bytes is None for kernel in kernels):
         yield (
             f"The bytes of {unsized} of the {len(kernels)} kernels are unknown and left out: "

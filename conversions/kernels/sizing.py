@@ -1,76 +1,86 @@
-"""Tells how large the buffers are that the builder lists with dynamic sizes.
+"""Infers how large the buffers are that the builder lists with dynamic sizes.
 
 The list has only a -1 for each. A buffer holds a value of one of the ops in the kernels that touch
-it, and those have formulas. It gets a size only where all the values that it could be agree.
+it, and those have formulas. It takes the size of the value that fits it most closely.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 from conversions.kernels.listing import Buffer, Launch
 from hlo2trt.options import Range
 from plan.analysis.bounds import at_point
-from plan.analysis.expressions import Dim, Shape, bounds, product, substitute
+from plan.analysis.expressions import Dim, Shape, bounds, substitute
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
 
-Fit = Callable[[Sequence[int], Shape], Dim | None]
-"""Gives the product of a buffer's dynamic sizes, if it can hold a value of that shape."""
+Dims = tuple[int, ...]
+Sized = tuple[int, ...]
+"""A shape at the usual sizes, with each dynamic size negated."""
 
 
 class Sizing:
     def __init__(self, profile: Mapping[str, Range]) -> None:
         self.sizes = at_point(profile, "opt")
         self._fixed = {name: span.min for name, span in profile.items() if span.min == span.max}
+        self._sized, self._elements = cache(self._size), cache(_elements)  # layers repeat
 
     def number(self, size: Dim) -> int:
-        return bounds(substitute(size, self.sizes)).hi
+        return size if isinstance(size, int) else bounds(substitute(size, self.sizes)).hi
 
     def elements(self, ops: Mapping[Launch, Sequence[Op]]) -> dict[Buffer, int]:
-        options = defaultdict[Buffer, list[set[Shape]]](list)
+        offers = defaultdict[Buffer, list[frozenset[Sized]]](list)
         for launch, own in ops.items():
             if dynamic := {x for x in launch.inputs + launch.outputs if -1 in x.dims}:
-                shapes = {self._squeezed(shape) for op in own for shape in _shapes(op)}
+                shapes = frozenset(self._sized(shape) for op in own for shape in _shapes(op))
                 for buffer in dynamic:
-                    options[buffer].append(shapes)
-        found = {}
-        for buffer, of_each_kernel in options.items():
-            dims = [dim for dim in buffer.dims if dim != 1]
-            counts = self._counts(_as_it_is, dims, of_each_kernel)
-            counts = counts or self._counts(_resized, dims, of_each_kernel)
-            if len(counts) == 1:
-                found[buffer] = counts.pop() * math.prod(dim for dim in dims if dim != -1)
-        return found
+                    offers[buffer].append(shapes)
+        found = {x: self._elements(x.dims, frozenset(shapes)) for x, shapes in offers.items()}
+        return {buffer: count for buffer, count in found.items() if count is not None}
 
-    def _counts(self, fit: Fit, dims: list[int], of_each_kernel: Iterable[set[Shape]]) -> set[int]:
-        each = [
-            {self.number(size) for shape in shapes if (size := fit(dims, shape)) is not None}
-            for shapes in of_each_kernel
-        ]
-        telling = [counts for counts in each if counts]
-        return set.intersection(*telling) or set.union(*telling) if telling else set()
-
-    def _squeezed(self, shape: Shape) -> Shape:
+    def _size(self, shape: Shape) -> Sized:
         sizes = (substitute(size, self._fixed) for size in shape)
-        return tuple(size for size in sizes if size != 1)
+        return tuple(size if isinstance(size, int) else -self.number(size) for size in sizes)
 
 
-def _as_it_is(dims: Sequence[int], shape: Shape) -> Dim | None:
+def _elements(dims: Dims, of_each_kernel: frozenset[frozenset[Sized]]) -> int | None:
+    """Prefers what the kernels that touch it agree on, and then the larger."""
+    for fit in (_as_it_is, _rearranged, _resized):
+        each = [
+            {size for shape in shapes if (size := fit(dims, shape))} for shapes in of_each_kernel
+        ]
+        if telling := [sizes for sizes in each if sizes]:
+            likely = set.intersection(*telling) or set.union(*telling)
+            return max(likely) * math.prod(dim for dim in dims if dim != -1)
+    return None
+
+
+# Each of these gives the product of a buffer's dynamic sizes, if it can hold that shape.
+
+
+def _as_it_is(dims: Dims, shape: Sized) -> int | None:
+    return _dynamic(shape) if dims == tuple(max(size, -1) for size in shape) else None
+
+
+def _rearranged(dims: Dims, shape: Sized) -> int | None:
     """The builder permutes axes, and merges the leading ones into a batch."""
-    merged = len(shape) - len(dims) + 1
-    if merged < 1:
+    dims, shape = (tuple(size for size in sizes if size != 1) for sizes in (dims, shape))
+    if (merged := len(shape) - len(dims) + 1) < 1 or not shape:
         return None
-    sizes = [product(shape[:merged]), *shape[merged:]]
-    if sorted(size if isinstance(size, int) else -1 for size in sizes) != sorted(dims):
-        return None
-    return product(size for size in sizes if not isinstance(size, int))
+    batch = abs(math.prod(shape[:merged])) * (-1 if min(shape[:merged]) < 0 else 1)
+    shape = (batch, *shape[merged:])
+    return _dynamic(shape) if sorted(dims) == sorted(max(size, -1) for size in shape) else None
 
 
-def _resized(dims: Sequence[int], shape: Shape) -> Dim | None:
+def _resized(dims: Dims, shape: Sized) -> int | None:
     """Static sizes also change: it pads channels, joins products and keeps a norm's means."""
-    dynamic = [size for size in shape if not isinstance(size, int)]
-    return product(dynamic) if len(dynamic) >= dims.count(-1) else None
+    return _dynamic(shape) if sum(size < 0 for size in shape) >= dims.count(-1) else None
+
+
+def _dynamic(shape: Sized) -> int:
+    return math.prod(-size for size in shape if size < 0)
 
 
 def _shapes(op: Op) -> Iterator[Shape]:

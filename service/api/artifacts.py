@@ -7,13 +7,14 @@ from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from hlo2trt import triton
+from hlo2trt import roofline, triton
 from hlo2trt.builds import Build
-from hlo2trt.errors import ConflictError, EvictedError, NotFoundError
+from hlo2trt.errors import ConflictError, EvictedError, NotFoundError, UnsupportedError
+from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, is_one_engine
 from service.api.context import Service, StoredBuild
 from service.api.downloads import Download, described, hold, serve
-from service.api.problems import Responses
+from service.api.problems import Responses, problems
 from service.jobs.system import Jobs
 from service.options import stem
 from service.storage import archive
@@ -91,6 +92,29 @@ def get_manifest(request: Request, service: Service, build: StoredBuild) -> Resp
 def get_plan(request: Request, service: Service, build: StoredBuild) -> Response:
     """The segments, their ops and shapes, and why any op fell back."""
     return serve(request, service.jobs, single(build, "plan.json", JSON))
+
+
+@router.get("/kernels", responses=problems(404, 409, 410))
+def get_kernels(
+    service: Service,
+    build: StoredBuild,
+    gpu: Annotated[str | None, Query(description="A name from `/v1/gpus`, as `rtx-4090`.")] = None,
+) -> KernelReport:
+    """The engines' kernels after fusion, advice on them, and a roofline estimate of their time."""
+    if build.target and build.target.backend == "tensorrt":
+        raise UnsupportedError("Only TensorRT for RTX lists its kernels; this build is classic.")
+    if build.options.get("record_kernels") is False:
+        raise NotFoundError("No kernels were recorded, since the build turned record_kernels off.")
+    try:
+        report = KernelReport.model_validate_json(read(service.jobs, build, "kernels.json"))
+    except NotFoundError:
+        raise NotFoundError(
+            "No kernels were recorded for this build. If an earlier release made it, "
+            f"build it again with POST /v1/builds/{build.id}/retry."
+        ) from None
+    if build.cached:
+        report.caveats.append("The source lines are those of the build that the cache reused.")
+    return roofline.estimated(report, gpu)
 
 
 @download_route("/samples/{k}/outputs", described())

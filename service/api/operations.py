@@ -5,8 +5,10 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from conversions import support
+from hlo2trt.kernels import Gpu
 from hlo2trt.manifest import Target
 from hlo2trt.report import OpSupport
+from hlo2trt.roofline import GPUS
 from hlo2trt.status import Readiness, ServiceStatus
 from service import health
 from service.api.context import Service
@@ -45,6 +47,12 @@ def get_status(service: Service) -> ServiceStatus:
 def list_targets(service: Service) -> list[Target]:
     """What the workers can build for."""
     return service.jobs.nodes.targets()
+
+
+@router.get("/v1/gpus")
+def list_gpus() -> list[Gpu]:
+    """The GPUs that kernels' times can be estimated on, with their published peak rates."""
+    return list(GPUS.values())
 
 
 @router.get("/v1/ops")

@@ -53,6 +53,7 @@ class Parameters(BaseModel):
     gpu: str | None = None
     compute_capability: list[int] = Field([], description="As 89; repeatable.")
     optimization_level: int | None = None
+    record_kernels: bool | None = None
 
 
 EXAMPLE = """\

@@ -7,7 +7,7 @@ import typer
 
 from hlo2trt.errors import Error
 from hlo2trt.version import __version__
-from service.cli import building, bundles, daemons
+from service.cli import building, bundles, daemons, kernels
 from service.cli.exits import exit_code
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for _command in (
     building.build,
     building.plan,
+    kernels.kernels,
     bundles.inspect,
     bundles.run,
     daemons.serve,

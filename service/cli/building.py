@@ -6,18 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
+from hlo2trt import roofline
 from hlo2trt.client import Client
-from hlo2trt.errors import InvalidRequestError
+from hlo2trt.errors import InvalidOptionsError, InvalidRequestError
 from hlo2trt.files import names_zip
 from hlo2trt.options import Options
-from hlo2trt.progress import OnProgress, reporting
+from hlo2trt.progress import reporting
 from hlo2trt.report import Plan
-from service.cli import describe, flags, local
+from service.cli import describe, flags, kernels, local
 from service.cli.describe import Summary
 from service.cli.exits import problem_as_json
 from service.options import FLAG_NAMES, read_labels, read_options, stem
-
-RETRY_SECONDS = 15
 
 
 def build(
@@ -64,6 +63,9 @@ def build(
     gpu: flags.Gpu = None,
     compute_capabilities: flags.ComputeCapabilities = None,
     optimization_level: flags.OptimizationLevel = None,
+    show_kernels: flags.Kernels = False,
+    kernels_gpu: flags.KernelsGpu = None,
+    record_kernels: flags.RecordKernels = None,
     server: flags.Server = None,
     labels: Annotated[
         list[str] | None,
@@ -78,9 +80,11 @@ def build(
     with problem_as_json(as_json):
         options = _options(given | {"check": check or None})
         output = _writable(output or Path(f"{stem(module.name)}.engine"), module)
+        if show_kernels := show_kernels or bool(kernels_gpu):
+            _check_kernels(options, kernels_gpu)
         with reporting(not quiet, show_log=verbose) as report:
             if server:
-                with Client(server, retry_seconds=RETRY_SECONDS) as client:
+                with Client(server, retry_seconds=flags.RETRY_SECONDS) as client:
                     built = client.build(
                         module,
                         output,
@@ -90,10 +94,25 @@ def build(
                         labels=read_labels(labels or ()),
                         progress=report,
                     )
-                summary = Summary(output=str(output), build=built.id, **built.model_dump())
+                    summary = Summary(output=str(output), build=built.id, **built.model_dump())
+                    if show_kernels:
+                        summary.kernels = client.get_kernels(built, kernels_gpu)
             else:
-                summary = _build_here(module, output, options, report, weights, samples or [])
+                with local.run(
+                    "build",
+                    module,
+                    options,
+                    report,
+                    weights=weights,
+                    samples=samples or (),
+                    single_engine=not names_zip(output),
+                ) as here:
+                    summary = _saved(here, output)
+                    if show_kernels:
+                        summary.kernels = roofline.estimated(here.kernels, kernels_gpu)
     print(summary.model_dump_json(indent=2) if as_json else describe.build(summary))
+    if summary.kernels and not as_json:
+        print(f"\n{kernels.as_text(summary.kernels, verbose)}")
 
 
 def plan(
@@ -127,7 +146,7 @@ def plan(
     with problem_as_json(as_json), reporting(not quiet) as report:
         options = _options(given)
         if server:
-            with Client(server, retry_seconds=RETRY_SECONDS) as client:
+            with Client(server, retry_seconds=flags.RETRY_SECONDS) as client:
                 found = client.plan(module, options, weights=weights, progress=report)
         else:
             with local.run("plan", module, options, report, weights=weights) as built:
@@ -151,24 +170,23 @@ def _writable(output: Path, module: Path) -> Path:
     return output
 
 
-def _build_here(
-    module: Path,
-    output: Path,
-    options: Options,
-    report: OnProgress,
-    weights: Path | None,
-    samples: list[Path],
-) -> Summary:
-    as_engine = not names_zip(output)
-    with local.run(
-        "build", module, options, report, weights=weights, samples=samples, single_engine=as_engine
-    ) as built:
-        (built.write_engine if as_engine else built.write_bundle)(output)
-        return Summary(
-            output=str(output),
-            target=built.manifest.target,
-            segments=[segment.backend for segment in built.manifest.segments],
-            checks=built.checks,
-            stages=built.stages,
-            peak_memory_bytes=built.peak_memory_bytes,
-        )
+def _check_kernels(options: Options, gpu: str | None) -> None:
+    """Checked first too."""
+    if options.backend != "tensorrt-rtx":
+        raise InvalidOptionsError("--kernels needs TensorRT for RTX: only it lists its kernels.")
+    if not options.record_kernels:
+        raise InvalidOptionsError("--kernels needs record_kernels, which is turned off.")
+    if gpu:
+        roofline.gpu_named(gpu)
+
+
+def _saved(built: local.Built, output: Path) -> Summary:
+    (built.write_bundle if names_zip(output) else built.write_engine)(output)
+    return Summary(
+        output=str(output),
+        target=built.manifest.target,
+        segments=[segment.backend for segment in built.manifest.segments],
+        checks=built.checks,
+        stages=built.stages,
+        peak_memory_bytes=built.peak_memory_bytes,
+    )

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ByteSize
 
 from hlo2trt.builds import Stage
 from hlo2trt.errors import Cause
+from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, Target, TensorSpec, is_one_engine
 from hlo2trt.options import Options
 from hlo2trt.report import Check, Plan, PlannedSegment
@@ -26,6 +27,8 @@ class Summary(BaseModel):
     checks: list[Check]
     stages: list[Stage]
     peak_memory_bytes: int | None
+    kernels: KernelReport | None = None
+    """Only if asked for."""
 
 
 def build(summary: Summary) -> str:
@@ -55,7 +58,7 @@ def plan(found: Plan, verbose: bool) -> str:
         lines += ["", "Left in a slower form:", *(f"  {note}" for note in found.notes)]
     if verbose:
         lines += ["", "Simplified module:", found.module]
-    return _harmless(lines)
+    return harmless(lines)
 
 
 def manifest(found: Manifest) -> str:
@@ -67,7 +70,7 @@ def manifest(found: Manifest) -> str:
     if chosen := {k: v for k, v in found.options.items() if defaults.get(k) != v}:
         lines += ["Options:", *(f"  {name}: {value}" for name, value in chosen.items())]
     lines.append("Built by: " + ", ".join(f"{k} {v}" for k, v in found.versions.items()))
-    return _harmless([*lines, "To load it:", *(f"  {need}" for need in requirements(found))])
+    return harmless([*lines, "To load it:", *(f"  {need}" for need in requirements(found))])
 
 
 def requirements(found: Manifest) -> list[str]:
@@ -139,7 +142,7 @@ def _tensor(spec: TensorSpec) -> str:
     return text + (f", carried as {spec.engine_dtype}" if spec.engine_dtype != spec.dtype else "")
 
 
-def _harmless(lines: Sequence[str]) -> str:
+def harmless(lines: Sequence[str]) -> str:
     """Names come from files that others wrote, and must not steer a terminal."""
     text = "\n".join(lines)
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -7,10 +7,13 @@ import typer
 
 from hlo2trt.errors import InvalidOptionsError
 from hlo2trt.options import Activations, Backend, Precision
+from hlo2trt.roofline import GPUS
 from service.options import read_json
 
+RETRY_SECONDS = 15
+ESTIMATE_HELP = f"The GPU to estimate times on: {', '.join(GPUS)}."
 FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
-_SHAPES, _NUMERICS, _TARGET = "Shapes", "Numerics", "Target"
+_SHAPES, _NUMERICS, _TARGET, _KERNELS = "Shapes", "Numerics", "Target", "Kernels"
 
 
 def _flag(help: str, panel: str, *names: str, **more: Any) -> Any:
@@ -85,6 +88,13 @@ ComputeCapabilities = Annotated[
         "--compute-capability",
         metavar="N",
     ),
+]
+Kernels = Annotated[
+    bool, _flag("Also show where the time is estimated to go, with advice.", _KERNELS, "--kernels")
+]
+RecordKernels = Annotated[bool | None, _flag("Keep the list of kernels; on by default.", _KERNELS)]
+KernelsGpu = Annotated[
+    str | None, _flag(f"{ESTIMATE_HELP} Implies --kernels.", _KERNELS, metavar="NAME")
 ]
 OptimizationLevel = Annotated[int | None, _flag("The builder's, from 0 to 5.", _TARGET)]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from hlo2trt.builds import Stage
 from hlo2trt.errors import BuilderCrashedError, from_problem
 from hlo2trt.files import printable, replacing
+from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, Progress
@@ -33,6 +34,10 @@ class Built:
     @property
     def manifest(self) -> Manifest:
         return Manifest.model_validate_json((self.folder / "manifest.json").read_bytes())
+
+    @property
+    def kernels(self) -> KernelReport:
+        return KernelReport.model_validate_json((self.folder / "kernels.json").read_bytes())
 
     def write_engine(self, path: Path) -> None:
         source = self.folder / self.manifest.segments[0].file

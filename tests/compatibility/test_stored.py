@@ -54,6 +54,14 @@ def test_labels_and_idempotency_keys_still_find_their_build(service):
     assert repeat.json()["id"] == build["id"]
 
 
+def test_a_stored_build_gets_its_kernels_by_being_retried(service):
+    build = REPLIES["tiny.mlir"]["build"]
+    problem = service.fetch(build, "kernels").json()
+    assert (problem["code"], "/retry" in problem["detail"]) == ("not_found", True)
+    again = service.finish(service.http.post(f"/v1/builds/{build['id']}/retry").json())
+    assert service.fetch(again, "kernels").json()["totals"]["kernels"] > 0
+
+
 def test_a_build_that_was_queued_is_built(service):
     (waiting,) = service.http.get("/v1/builds", params={"search": "waiting"}).json()["builds"]
     assert service.finish(waiting)["status"] == "succeeded"

@@ -3,9 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 
-from conversions import backends, kernels
+from conversions import backends, compiler, kernels
+from hlo2trt.options import Options
+from plan.graph import names
 from tests import harness
 from tests.harness import normal
 
@@ -63,6 +66,7 @@ def test_a_loop_copies_its_condition_to_the_host():
     found = kernels_of(loop, normal(4, 64, dtype=np.float16))
     assert [k.in_loop for k in found.kernels if k.kind == "host_copy"] == [False, True]
     assert [k.in_loop for k in found.kernels if k.kind == "matmul"] == [True]
+    assert "Unroll" in advice_of(found)["host_copy"].message
 
 
 def test_a_network_from_elsewhere_is_listed_too():
@@ -73,3 +77,114 @@ def test_a_network_from_elsewhere_is_listed_too():
     assert backend.build(network, backend.builder.create_builder_config())
     (kernel,) = kernels.of_network(backend.listing, network).kernels
     assert (kernel.kind, kernel.bytes) == ("move", 8 * 32 * (2 + 4))
+
+
+def test_convolutions_that_become_products_keep_their_own_arithmetic():
+    first, second = normal(256, 256, 3, 3), normal(1024, 256, 1, 1)
+
+    def block(x):
+        x = jax.nn.relu(lax.conv(x, first, (1, 1), "SAME"))
+        return jax.nn.relu(lax.conv(x, second, (1, 1), "SAME") + 1)
+
+    found = kernels_of(block, normal(2, 256, 14, 14), precision="fp16")
+    counted = [kernel.flops for kernel in found.kernels if kernel.operand_type]
+    wanted = [2 * 2 * 14 * 14 * weights.size for weights in (first, second)]
+    assert counted == pytest.approx(wanted, rel=0.02)
+
+
+def dense(x):
+    return jnp.tanh(x @ WEIGHTS[0]) @ WEIGHTS[1]
+
+
+def test_dynamic_sizes_are_counted_at_the_first_profiles_usual_shape():
+    x = normal(4, 48, 64, dtype=np.float16)
+    profiles = [
+        {"in0": {"min": [1, 1, 64], "opt": [batch, 48, 64], "max": [16, 96, 64]}}
+        for batch in (4, 16)
+    ]
+    static, dynamic = (
+        kernels_of(dense, x),
+        kernels_of(dense, x, shapes=["b, n, 64"], profiles=profiles),
+    )
+    assert sorted(dynamic.sizes.values()) == [4, 48]
+    assert dynamic.totals.flops == static.totals.flops
+    products = [[k.bytes for k in each.kernels if k.operand_type] for each in (static, dynamic)]
+    assert products[1] == pytest.approx(products[0], abs=SCALARS)
+    assert dynamic.totals.unsized_kernels == 0
+    assert "Only the first shape profile's kernels are listed." in dynamic.caveats
+
+
+def test_each_engine_of_a_bundle_is_listed_and_xla_is_not():
+    found = kernels_of(lambda x: dense(jnp.sin(dense(x))), WEIGHTS[2], force_fallback=["sine"])
+    assert [k.segment for k in found.kernels if k.kind == "matmul"] == [0, 0, 2, 2]
+    assert found.caveats == ["What runs in XLA is left out: segment 1."]
+
+
+def advice_of(report):
+    return {advice.code: advice for advice in report.advice}
+
+
+def test_f32_attention_is_told_at_its_line_with_the_flag_that_fuses_it():
+    qkv = [normal(2, 4, 128, 64, seed=seed) for seed in range(3)]
+    found = kernels_of(attention, *qkv)
+    (advice,) = found.advice
+    assert advice.message == (
+        f"Attention at test_kernels.py:{attention.__code__.co_firstlineno + 1} is not fused. "
+        "The operands are f32. Build with --fp16 or --bf16."
+    )
+    assert [found.kernels[i].kind for i in advice.kernels] == ["matmul", "general", "matmul"]
+    fused = kernels_of(attention, *qkv, precision="fp16", activations="half")
+    assert not advice_of(fused).keys() & {"unfused_attention", "f32_product"}
+
+
+def test_half_attention_whose_scores_are_an_output_is_told_as_not_fused():
+    def with_scores(q, k, v):
+        weights = jax.nn.softmax(q @ k.mT)
+        return weights @ v, weights
+
+    qkv = [normal(2, 4, 128, 64, dtype=np.float16, seed=seed) for seed in range(3)]
+    advice = advice_of(kernels_of(with_scores, *qkv))["unfused_attention"]
+    assert "f32" not in advice.message
+
+
+def test_a_softmax_between_weights_is_not_taken_for_attention():
+    first, second = normal(64, 64), normal(64, 64, seed=1)
+    found = kernels_of(lambda x: jax.nn.softmax(x @ first) @ second, normal(128, 64))
+    (advice,) = found.advice
+    assert advice.message.startswith("2 products run in f32.")
+
+
+def test_a_product_left_in_f32_is_told_with_the_plans_note(tmp_path):
+    def exact(a, b):
+        return jnp.matmul(a, b, precision="highest")
+
+    text = harness.as_text(exact, normal(32, 64), normal(64, 16))
+    source = harness.read(text)
+    planned = harness.on_a_large_stack(compiler.compile, source, tmp_path).planned
+    (product,) = (op for op in planned.program.graph.body.ops if op.name == names.MATMUL)
+    planned.program.graph.notes.clear()
+    planned.program.graph.notes[product.origin, "It would overflow."] = None
+    listings = {0: backends.backend("tensorrt-rtx").listing}
+    (advice,) = kernels.of_build(planned, listings, Options(precision="fp16")).advice
+    line = exact.__code__.co_firstlineno + 1
+    assert advice.message == f"A product at test_kernels.py:{line} runs in f32. It would overflow."
+
+
+def test_only_large_moves_are_told():
+    large, tiny = (kernels_of(lambda x: x.T, normal(size, size)) for size in (512, 8))
+    assert "transposed" in advice_of(large)["move"].message
+    assert (tiny.totals.moves, tiny.advice) == (1, [])
+
+
+@pytest.mark.parametrize("name", ["p['w']", ", ", "w\nName: x, LayerType: gemm, Inputs: Outputs: "])
+def test_a_weights_name_cannot_pass_for_part_of_the_list(name):
+    backend, weights = backends.backend("tensorrt-rtx"), normal(16, 16, 3, 3, dtype=np.float16)
+    network = backend.new_network()
+    x = network.add_input("x", backend.trt.float16, (1, 16, 8, 8))
+    layer = network.add_convolution_nd(x, 16, (3, 3), weights)
+    layer.name, layer.get_output(0).name = name, "y"
+    network.mark_output(layer.get_output(0))
+    assert backend.build(network, backend.builder.create_builder_config())
+    (kernel,) = (k for k in kernels.of_network(backend.listing, network).kernels if k.operand_type)
+    assert kernel.kind == "convolution"
+    assert kernel.bytes == 2 * 16 * (8 * 8 + 6 * 6) + weights.nbytes + SCALARS

@@ -73,3 +73,25 @@ X = np.array([-2, -0.5, 0.25, 3], np.float32)
 def npz(**arrays) -> bytes:
     np.savez_compressed(buffer := io.BytesIO(), **arrays)
     return buffer.getvalue()
+
+
+def attention(file: str = "model.py") -> str:
+    """Attention in f32 on line 40 of `file`, and other work on line 41."""
+    x, scores, rows = "tensor<4x256x64xf32>", "tensor<4x256x256xf32>", "tensor<4x256xf32>"
+    at, batch = f'loc("{file}":40:1)', "batching_dims = [0] x [0], contracting_dims = [2]"
+    return f"""\
+func.func @main(%q: {x}, %k: {x}, %v: {x}) -> {x} {{
+  %0 = stablehlo.dot_general %q, %k, {batch} x [2] : ({x}, {x}) -> {scores} {at}
+  %1 = stablehlo.exponential %0 : {scores} {at}
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %2 = stablehlo.reduce(%1 init: %zero) applies stablehlo.add across dimensions = [2]
+    : ({scores}, tensor<f32>) -> {rows} {at}
+  %3 = stablehlo.broadcast_in_dim %2, dims = [0, 1] : ({rows}) -> {scores} {at}
+  %4 = stablehlo.divide %1, %3 : {scores} {at}
+  %5 = stablehlo.dot_general %4, %v, {batch} x [1] : ({scores}, {x}) -> {x} {at}
+  %bias = stablehlo.constant dense<{fresh():.9e}> : {x}
+  %6 = stablehlo.add %5, %bias : {x} loc("{file}":41:1)
+  %7 = stablehlo.reverse %6, dims = [1] : {x} loc("{file}":41:1)
+  return %7 : {x}
+}}
+"""

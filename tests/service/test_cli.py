@@ -10,7 +10,7 @@ from hlo2trt import Bundle, Plan
 from hlo2trt.errors import Cause
 from service.cli import describe, main
 from tests.service.harness import HLO2TRT, environment
-from tests.service.modules import DYNAMIC, FOURIER, X, npz, tiny
+from tests.service.modules import DYNAMIC, FOURIER, X, attention, npz, tiny
 
 
 @pytest.fixture
@@ -164,3 +164,32 @@ def test_a_plan_shows_its_notes(hlo2trt, embedded):
     plan = Plan.model_validate_json(ended.stdout)
     plan.notes = [Cause(message="It stays in f32.", file="model.py", line=40)]
     assert "Left in a slower form:\n  model.py:40: It stays in f32." in describe.plan(plan, False)
+
+
+def test_build_shows_its_kernels_when_asked(hlo2trt, where):
+    ended = hlo2trt(f"build model.mlir --kernels-gpu l4 -v {where}", attention())
+    assert "Estimated time on the L4" in ended.stdout
+    assert "not a measurement" in ended.stdout
+    assert "Attention at model.py:40 is not fused" in ended.stdout
+    assert "-> f32[4, 256, 256]" in ended.stdout
+
+
+def test_kernels_shows_those_of_an_earlier_build(hlo2trt, embedded):
+    server = f"--server {embedded.url}"
+    built = json.loads(hlo2trt(f"build model.mlir --kernels --json {server}", tiny()).stdout)
+    assert (
+        json.loads(hlo2trt(f"kernels {built['build']} --json {server}").stdout) == built["kernels"]
+    )
+    assert (
+        "Estimated time on the A10:"
+        in hlo2trt(f"kernels {built['build']} --gpu a10 {server}").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    "flags", ["--kernels-gpu abacus", "--backend tensorrt", "--no-record-kernels"]
+)
+def test_kernels_that_cannot_be_shown_are_refused_before_the_build(hlo2trt, tmp_path, flags):
+    ended = hlo2trt(f"build model.mlir --kernels {flags}", tiny())
+    assert (ended.returncode, (tmp_path / "model.engine").exists()) == (2, False)
+    assert "Try rtx-4090" in ended.stderr or "--kernels needs" in ended.stderr

@@ -217,6 +217,7 @@ def test_only_a_classic_engine_is_offered_to_triton(site, visit):
     tab.page.reload()
     repository = site.fetch(build, "triton").content
     assert tab.download("Triton repository") == ("model.triton.zip", repository)
+    expect(tab.section("Kernels")).to_contain_text("Only TensorRT for RTX lists its kernels.")
 
 
 def test_the_form_asks_for_half_precision(site, visit):

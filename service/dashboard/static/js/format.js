@@ -23,6 +23,17 @@ export function duration(seconds) {
   return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
 }
 
+/** To three figures, in the largest unit that it fills; each is 1000 of the one before. */
+function scaled(value, units) {
+  const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), units.length - 1);
+  return `${Number((value / 1000 ** power).toPrecision(3))} ${units[power]}`;
+}
+
+/** A time as short as a kernel's. */
+export const brief = (seconds) => scaled(seconds * 1e9, ["ns", "µs", "ms", "s"]);
+export const flops = (given) =>
+  scaled(Number(given), ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]);
+
 /** From one timestamp to another, or to now. */
 export const secondsBetween = (start, end) =>
   Math.max((end ? Date.parse(end) : Date.now()) - Date.parse(start), 0) / 1000;

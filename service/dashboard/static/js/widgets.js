@@ -1,6 +1,6 @@
 // Small parts that several pages use.
 
-import { h } from "./dom.js";
+import { h, show } from "./dom.js";
 import * as format from "./format.js";
 
 const TONES = {
@@ -65,6 +65,13 @@ export const meter = (share, label) =>
     { role: "img", "aria-label": label },
     h("span", { style: { width: `${share * 100}%` } }),
   );
+
+/** A section that is drawn when it is first opened. */
+export function folded(title, draw) {
+  const body = h("div");
+  const ontoggle = () => body.hasChildNodes() || show(body, draw());
+  return h("details", { ontoggle }, h("summary", title), body);
+}
 
 export function toast(message) {
   const note = h("div.toast", message);

@@ -18,12 +18,14 @@ import { planView } from "../plan/view.js";
 import { signatureView } from "../plan/signature.js";
 import { problemView, reasonView } from "../problems.js";
 import { badge, button, card, copyButton, empty, facts, loading, since } from "../widgets.js";
+import { kernelsCard } from "./kernels.js";
 import { timeline } from "./timeline.js";
 
 export function buildPage({ id, query, signal }) {
   const page = h("div.stack", loading("Loading the build…"));
-  const [top, failure, stages, details, plan, signature, results] = Array.from({ length: 7 }, () =>
-    h("div.slot"),
+  const [top, failure, stages, details, plan, kernels, signature, results] = Array.from(
+    { length: 8 },
+    () => h("div.slot"),
   );
   const log = h("pre.log", { role: "log", tabindex: 0, "aria-label": "Log lines" });
   let build;
@@ -37,10 +39,11 @@ export function buildPage({ id, query, signal }) {
     if (first) {
       const columns = (...pair) => h("div.columns", pair);
       const texts = h("div.columns.even", card("Log", log), repeatCard(build));
-      show(page, top, failure, columns(stages, details), plan, signature, results, texts);
+      show(page, top, failure, columns(stages, details), plan, kernels, signature, results, texts);
     }
     if (!ended) return;
     show(failure, build.error && problemView(build.error));
+    show(kernels, kernelsCard(build, signal));
     show(results, checksCard(build), downloadsCard(build));
     if (build.files.some((file) => file.name === "plan.json")) loadPlan();
   }
@@ -209,6 +212,7 @@ function downloadsCard(build) {
       row("Triton repository", "/triton", "batches requests where the shapes allow it"),
     built && row("Manifest", "/manifest", "JSON", sizes.get("manifest.json")),
     sizes.has("plan.json") && row("Plan", "/plan", "JSON", sizes.get("plan.json")),
+    sizes.has("kernels.json") && row("Kernels", "/kernels", "JSON"),
     ...samples
       .sort((a, b) => a - b)
       .map((k) =>

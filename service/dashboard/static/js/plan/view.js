@@ -3,6 +3,7 @@
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
 import { reasonView } from "../problems.js";
+import { folded } from "../widgets.js";
 import { graphView } from "./graph.js";
 import { batches, inspector } from "./inspector.js";
 
@@ -70,11 +71,4 @@ function remarks(causes, noun, about) {
     reasonView([h("code.dim", format.place(cause)), " ", cause.message], cause);
   const title = `${format.count(causes.length, noun)} ${about}`;
   return causes.length > 0 && folded(title, () => batches(causes, 20, draw));
-}
-
-/** A section that is drawn when it is first opened. */
-function folded(title, draw) {
-  const body = h("div");
-  const ontoggle = () => body.hasChildNodes() || show(body, draw());
-  return h("details", { ontoggle }, h("summary", title), body);
 }

@@ -1,0 +1,148 @@
+"""Says which kernels cost more than they need to, why, and what to do about it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from conversions.kernels import arithmetic, attention
+from conversions.kernels.listing import Launch
+from hlo2trt.kernels import Advice, AdviceCode, Kernel, SourceLine
+from hlo2trt.options import Options
+from plan.graph import names as n
+from plan.graph.ssa import Op, Origin
+
+_LARGEST_FUSED_HEAD = 256
+_LEAST_SHARE, _LEAST_BYTES = 0.01, 2**16
+"""Smaller moves are not worth a reader's time."""
+_USE_HALF = "Build with --fp16 or --bf16."
+_HEADLINES: dict[AdviceCode, tuple[str, str]] = {
+    "unfused_attention": ("Attention{at} is not fused", "{n} attentions{at} are not fused"),
+    "f32_product": ("A product{at} runs in f32", "{n} products{at} run in f32"),
+    "move": ("A kernel{at} does no arithmetic", "{n} kernels{at} do no arithmetic"),
+    "host_copy": (
+        "A copy to the host{at} stalls the GPU",
+        "{n} copies to the host{at} stall the GPU",
+    ),
+}
+
+
+class Finding(NamedTuple):
+    code: AdviceCode
+    source: SourceLine
+    reason: str
+    launches: Sequence[Launch]
+
+
+class Adviser:
+    def __init__(
+        self,
+        kernels: Mapping[Launch, Kernel],
+        ops: Mapping[Launch, Sequence[Op]],
+        notes: Iterable[tuple[Origin, str]],
+        options: Options,
+    ) -> None:
+        self._kernels, self._ops, self._options = kernels, ops, options
+        self._notes = defaultdict[Origin, list[str]](list)
+        for origin, message in notes:
+            self._notes[origin].append(message)
+
+    def advice(self) -> list[Advice]:
+        """Findings with one place and one reason are told together, the most bytes first."""
+        groups = defaultdict[tuple[AdviceCode, SourceLine, str], list[Finding]](list)
+        for finding in self._findings():
+            groups[finding.code, finding.source, finding.reason].append(finding)
+        indices = {launch: index for index, launch in enumerate(self._kernels)}
+        sizes = [kernel.bytes or 0 for kernel in self._kernels.values()]
+        least, told = max(_LEAST_SHARE * sum(sizes), _LEAST_BYTES), []
+        for (code, source, reason), group in groups.items():
+            kernels = sorted({indices[x] for finding in group for x in finding.launches})
+            if code != "move" or sum(sizes[i] for i in kernels) >= least:
+                at = f" at {source.short}" if source.line else ""
+                message = (
+                    f"{_HEADLINES[code][len(group) > 1].format(n=len(group), at=at)}. {reason}"
+                )
+                told.append(Advice(code=code, message=message, source=source, kernels=kernels))
+        return sorted(told, key=lambda advice: -sum(sizes[i] for i in advice.kernels))
+
+    def _findings(self) -> Iterator[Finding]:
+        in_attention, lines = set[Launch](), set[SourceLine]()
+        for found in self._unfused():
+            in_attention.update(found)
+            lines.add(source := self._kernels[found.scores].source)
+            yield Finding("unfused_attention", source, self._why_unfused(found), found)
+        for launch, kernel in self._kernels.items():
+            if kernel.is_f32_product and launch not in in_attention:
+                if self._options.precision == "fp32":
+                    reason = f"Half types have half the bytes and higher peak rates. {_USE_HALF}"
+                    yield Finding("f32_product", SourceLine(), reason, [launch])
+                else:
+                    yield Finding("f32_product", kernel.source, self._why_f32([launch]), [launch])
+            elif kernel.kind == "move" and kernel.source not in lines:  # those go once it is fused
+                yield Finding("move", kernel.source, self._why_moved(launch), [launch])
+            elif kernel.kind == "host_copy":
+                yield Finding("host_copy", kernel.source, self._why_copied(launch), [launch])
+
+    def _unfused(self) -> Iterator[attention.Unfused]:
+        """One engine at a time, since two may use the same name for different buffers."""
+        segments = defaultdict[int, list[Launch]](list)
+        for launch, kernel in self._kernels.items():
+            segments[kernel.segment].append(launch)
+        for launches in segments.values():
+            yield from attention.unfused(launches)
+
+    def _noted(self, ops: Iterable[Op], *, on_attention: bool) -> str:
+        notes = dict.fromkeys(note for op in ops for note in self._notes.get(op.origin, ()))
+        return " ".join(note for note in notes if ("attention" in note.lower()) == on_attention)
+
+    def _why_unfused(self, found: attention.Unfused) -> str:
+        in_f32 = [x for x in (found.scores, found.values) if x.operand_type == "f32"]
+        if in_f32 and self._options.precision == "fp32":
+            return f"The operands are f32. {_USE_HALF}"
+        if noted := self._noted((op for x in found for op in self._ops[x]), on_attention=True):
+            return noted
+        if in_f32:
+            return f"The operands are f32. {self._why_f32(in_f32)}"
+        heads = [op.result.shape[-1] for op in self._products([found.values])]
+        if any(isinstance(size, int) and size > _LARGEST_FUSED_HEAD for size in heads):
+            return f"The builder fuses heads of up to {_LARGEST_FUSED_HEAD}. Use smaller heads."
+        return (
+            "The builder did not recognise it. Write it as softmax(q @ k.T * scale + mask) @ v, "
+            "and let nothing else read the scores."
+        )
+
+    def _products(self, launches: Iterable[Launch]) -> list[Op]:
+        return [op for x in launches for op in self._ops[x] if op.name in arithmetic.PRODUCTS]
+
+    def _why_f32(self, launches: Iterable[Launch]) -> str:
+        if noted := self._noted(self._products(launches), on_attention=False):
+            return noted
+        remedy = "" if self._options.tf32 else " Build with --tf32 to allow tensor cores."
+        return f"The builder chose f32.{remedy}"
+
+    def _why_moved(self, launch: Launch) -> str:
+        types = {x.type for x in launch.inputs + launch.outputs}
+        if "Cast" in launch.steps and "f32" in types and types & {"f16", "bf16"}:
+            if self._options.precision != "fp32" and self._options.activations == "fp32":
+                half = self._options.precision
+                return (
+                    f"Values are cast between f32 and half. Build with --{half} to keep them half."
+                )
+            return (
+                "Values are cast between f32 and half. Give the module half inputs and outputs, "
+                "and keep fewer ops in f32."
+            )
+        if "Tran" in launch.steps:
+            return "Values are transposed. Produce them in the layout that their reader takes."
+        return (
+            "Values are cast, sliced, padded or copied. Look for a conversion, split or "
+            "concatenation that the model can do without."
+        )
+
+    def _why_copied(self, launch: Launch) -> str:
+        names = {op.name for op in self._ops[launch]}
+        if launch.in_loop or n.WHILE in names:
+            return "The host tests a loop's condition at every step. Unroll a loop of fixed length."
+        return (
+            "The host needs a value to choose a branch or a size. Select between cheap results "
+            "instead of branching, and keep sizes independent of data."
+        )
