@@ -11,7 +11,6 @@ from hlo2trt.options import Options
 from plan.graph import names as n
 from plan.graph.ssa import Op, Origin
 
-_LARGEST_FUSED_HEAD = 256
 _LEAST_SHARE, _LEAST_BYTES = 0.01, 2**16
 """Smaller moves are not worth a reader's time."""
 _USE_HALF = "Build with --fp16 or --bf16."
@@ -42,6 +41,9 @@ class Adviser:
         options: Options,
     ) -> None:
         self._kernels, self._ops, self._options = kernels, ops, options
+        read = {x.name for launch in kernels for x in launch.inputs}
+        self._edges = read ^ {x.name for launch in kernels for x in launch.outputs}
+        """The engines' inputs and outputs."""
         self._notes = defaultdict[Origin, list[str]](list)
         for origin, message in notes:
             self._notes[origin].append(message)
@@ -59,7 +61,7 @@ class Adviser:
             if code != "move" or sum(sizes[i] for i in kernels) >= least:
                 at = f" at {source.short}" if source.line else ""
                 message = (
-                    f"{_HEADLINES[code][len(group) > 1].format(n=len(group), at=at)}. {reason}"
+                    f"{_HEADLINES[code][len(group) > 1].format(n=len(group), at=at)}: {reason}"
                 )
                 told.append(Advice(code=code, message=message, source=source, kernels=kernels))
         return sorted(told, key=lambda advice: -sum(sizes[i] for i in advice.kernels))
@@ -73,7 +75,7 @@ class Adviser:
         for launch, kernel in self._kernels.items():
             if kernel.is_f32_product and launch not in in_attention:
                 if self._options.precision == "fp32":
-                    reason = f"Half types have half the bytes and higher peak rates. {_USE_HALF}"
+                    reason = f"the precision is fp32. {_USE_HALF}"
                     yield Finding("f32_product", SourceLine(), reason, [launch])
                 else:
                     yield Finding("f32_product", kernel.source, self._why_f32([launch]), [launch])
@@ -91,58 +93,56 @@ class Adviser:
             yield from attention.unfused(launches)
 
     def _noted(self, ops: Iterable[Op], *, on_attention: bool) -> str:
-        notes = dict.fromkeys(note for op in ops for note in self._notes.get(op.origin, ()))
-        return " ".join(note for note in notes if ("attention" in note.lower()) == on_attention)
+        """A note says what happened, as a headline does, and after a colon why."""
+        notes = (note for op in ops for note in self._notes.get(op.origin, ()))
+        chosen = (note for note in notes if note.startswith("Attention") == on_attention)
+        return " ".join(dict.fromkeys(note.split(": ", 1)[-1] for note in chosen))
 
     def _why_unfused(self, found: attention.Unfused) -> str:
         in_f32 = [x for x in (found.scores, found.values) if x.operand_type == "f32"]
         if in_f32 and self._options.precision == "fp32":
-            return f"The operands are f32. {_USE_HALF}"
+            return f"the operands are f32. {_USE_HALF}"
         if noted := self._noted((op for x in found for op in self._ops[x]), on_attention=True):
             return noted
         if in_f32:
-            return f"The operands are f32. {self._why_f32(in_f32)}"
-        heads = [op.result.shape[-1] for op in self._products([found.values])]
-        if any(isinstance(size, int) and size > _LARGEST_FUSED_HEAD for size in heads):
-            return f"The builder fuses heads of up to {_LARGEST_FUSED_HEAD}. Use smaller heads."
+            return f"the operands are f32, since {self._why_f32(in_f32)}"
         return (
-            "The builder did not recognise it. Write it as softmax(q @ k.T * scale + mask) @ v, "
+            "the builder did not recognise the form. Write softmax(q @ k.T * scale + mask) @ v, "
             "and let nothing else read the scores."
         )
 
-    def _products(self, launches: Iterable[Launch]) -> list[Op]:
-        return [op for x in launches for op in self._ops[x] if op.name in arithmetic.PRODUCTS]
-
     def _why_f32(self, launches: Iterable[Launch]) -> str:
-        if noted := self._noted(self._products(launches), on_attention=False):
-            return noted
+        products = [op for x in launches for op in self._ops[x] if op.name in arithmetic.PRODUCTS]
+        for on_attention in (False, True):
+            if noted := self._noted(products, on_attention=on_attention):
+                return noted
         remedy = "" if self._options.tf32 else " Build with --tf32 to allow tensor cores."
-        return f"The builder chose f32.{remedy}"
+        return f"the builder chose that type.{remedy}"
 
     def _why_moved(self, launch: Launch) -> str:
         types = {x.type for x in launch.inputs + launch.outputs}
         if "Cast" in launch.steps and "f32" in types and types & {"f16", "bf16"}:
+            if any(
+                x.type == "f32" and x.name in self._edges for x in launch.inputs + launch.outputs
+            ):
+                return "an f32 input or output is cast. Give it a half type in the module."
             if self._options.precision != "fp32" and self._options.activations == "fp32":
-                half = self._options.precision
                 return (
-                    f"Values are cast between f32 and half. Build with --{half} to keep them half."
+                    "values are cast between f32 and half. "
+                    f"Build with --{self._options.precision} to keep them half."
                 )
-            return (
-                "Values are cast between f32 and half. Give the module half inputs and outputs, "
-                "and keep fewer ops in f32."
-            )
+            return "values are cast between f32 and half. Keep fewer ops in f32."
         if "Tran" in launch.steps:
-            return "Values are transposed. Produce them in the layout that their reader takes."
+            return "values are transposed. Produce them in the layout that their reader takes."
         return (
-            "Values are cast, sliced, padded or copied. Look for a conversion, split or "
+            "values are cast, sliced, padded or copied. Look for a conversion, split or "
             "concatenation that the model can do without."
         )
 
     def _why_copied(self, launch: Launch) -> str:
-        names = {op.name for op in self._ops[launch]}
-        if launch.in_loop or n.WHILE in names:
-            return "The host tests a loop's condition at every step. Unroll a loop of fixed length."
+        if launch.in_loop or any(op.name == n.WHILE for op in self._ops[launch]):
+            return "the host tests a loop's condition at every step. Unroll a loop of fixed length."
         return (
-            "The host needs a value to choose a branch or a size. Select between cheap results "
+            "the host needs a value to choose a branch or a size. Select between cheap results "
             "instead of branching, and keep sizes independent of data."
         )

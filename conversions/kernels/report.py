@@ -65,7 +65,7 @@ def _of_segments(planned: Planned, listings: Mapping[int, str], options: Options
 
 
 def _ops(launches: Sequence[Launch], conversion: Conversion) -> dict[Launch, list[Op]]:
-    """A kernel that the builder adds of itself belongs with those that wrote its inputs."""
+    """A kernel that the builder adds of itself belongs with its inputs' writers, or its reader."""
     network, found = conversion.net.definition, dict[Launch, list[Op]]()
     writers: dict[str, list[Op]] = {}
     kind, constant = conversion.net.trt.ILayer.type.fget, conversion.net.trt.LayerType.CONSTANT
@@ -78,6 +78,11 @@ def _ops(launches: Sequence[Launch], conversion: Conversion) -> dict[Launch, lis
         own = own or [op for x in launch.inputs for op in writers.get(x.name, ())]
         found[launch] = [*dict.fromkeys(own)]
         writers.update((x.name, found[launch]) for x in launch.outputs)
+    readers: dict[str, list[Op]] = {}
+    for launch in reversed(launches):
+        later = (readers[x.name] for x in launch.outputs if x.name in readers)
+        found[launch] = found[launch] or next(later, [])
+        readers.update((x.name, found[launch]) for x in launch.inputs)
     return found
 
 

@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from conversions import backends, compiler, kernels
-from hlo2trt.options import Options
-from plan.graph import names
+from conversions import backends, kernels
 from tests import harness
 from tests.harness import normal
 
@@ -20,6 +18,10 @@ SCALARS = 8
 def kernels_of(function, *arrays, shapes=None, **options):
     text = harness.as_text(function, *arrays, shapes=shapes)
     return harness.build(harness.read(text, **options)).kernels
+
+
+def scores(q, k, v):
+    return q @ k.mT + v.sum()
 
 
 def attention(q, k, v):
@@ -129,8 +131,8 @@ def test_f32_attention_is_told_at_its_line_with_the_flag_that_fuses_it():
     found = kernels_of(attention, *qkv)
     (advice,) = found.advice
     assert advice.message == (
-        f"Attention at test_kernels.py:{attention.__code__.co_firstlineno + 1} is not fused. "
-        "The operands are f32. Build with --fp16 or --bf16."
+        f"Attention at test_kernels.py:{attention.__code__.co_firstlineno + 1} is not fused: "
+        "the operands are f32. Build with --fp16 or --bf16."
     )
     assert [found.kernels[i].kind for i in advice.kernels] == ["matmul", "general", "matmul"]
     fused = kernels_of(attention, *qkv, precision="fp16", activations="half")
@@ -151,23 +153,24 @@ def test_a_softmax_between_weights_is_not_taken_for_attention():
     first, second = normal(64, 64), normal(64, 64, seed=1)
     found = kernels_of(lambda x: jax.nn.softmax(x @ first) @ second, normal(128, 64))
     (advice,) = found.advice
-    assert advice.message.startswith("2 products run in f32.")
+    assert advice.message.startswith("2 products run in f32:")
 
 
-def test_a_product_left_in_f32_is_told_with_the_plans_note(tmp_path):
-    def exact(a, b):
-        return jnp.matmul(a, b, precision="highest")
+@pytest.mark.parametrize(
+    ("function", "headline"),
+    [(attention, "Attention at {} is not fused"), (scores, "A product at {} runs in f32")],
+    ids=["attention", "product"],
+)
+def test_what_stays_in_f32_is_told_with_the_plans_reason(function, headline):
+    line = f"test_kernels.py:{function.__code__.co_firstlineno + 1}"
+    qkv = [normal(2, 4, 128, 64, seed=seed) for seed in range(3)]
+    found = kernels_of(function, *qkv, precision="fp16", keep_fp32=[line])
+    assert found.advice[0].message == f"{headline.format(line)}: keep_fp32 names {line}."
 
-    text = harness.as_text(exact, normal(32, 64), normal(64, 16))
-    source = harness.read(text)
-    planned = harness.on_a_large_stack(compiler.compile, source, tmp_path).planned
-    (product,) = (op for op in planned.program.graph.body.ops if op.name == names.MATMUL)
-    planned.program.graph.notes.clear()
-    planned.program.graph.notes[product.origin, "It would overflow."] = None
-    listings = {0: backends.backend("tensorrt-rtx").listing}
-    (advice,) = kernels.of_build(planned, listings, Options(precision="fp16")).advice
-    line = exact.__code__.co_firstlineno + 1
-    assert advice.message == f"A product at test_kernels.py:{line} runs in f32. It would overflow."
+
+def test_casts_of_inputs_and_outputs_are_told_apart():
+    found = kernels_of(attention, *[normal(2, 4, 128, 64)] * 3, precision="fp16")
+    assert "an f32 input or output is cast" in advice_of(found)["move"].message
 
 
 def test_only_large_moves_are_told():

@@ -23,7 +23,7 @@ def test_time_is_estimated_by_line_on_any_listed_gpu(client):
         "rtx-4090",
         "model.py:40",
     )
-    assert found.advice[0].message.startswith("Attention at model.py:40 is not fused.")
+    assert found.advice[0].message.startswith("Attention at model.py:40 is not fused:")
     assert found.estimate.seconds == pytest.approx(sum(k.estimated_seconds for k in found.kernels))
     seconds = {
         gpu.name: client.get_kernels(build, gpu.name).estimate.seconds for gpu in client.gpus()
