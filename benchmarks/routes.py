@@ -85,7 +85,9 @@ def _from_onnx(file: Path, options: Options, engine: Path) -> Run:
 
     names = [network.get_input(index).name for index in range(network.num_inputs)]
     profiles = [dict(zip(names, each.values(), strict=True)) for each in options.profiles]
-    serialized = tool.build(network, tool.config(options, profiles, host=[]))
+    config = tool.config(options, profiles, host=[])
+    # Not `tool.build`, which would charge this route for our list of kernels.
+    serialized = tool.builder.build_serialized_network(network, config)
     assert serialized is not None, tool.take_errors()
     engine_bytes = engine.write_bytes(serialized)
     assert tool.activation_bytes is not None
