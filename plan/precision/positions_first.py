@@ -28,7 +28,7 @@ def positions_first(graph: Graph, limits: Limits) -> Graph:
 
 
 def _stream(ops: Sequence[Op]) -> set[Op]:
-    """The row-wise ops around fused attention, up to the last norm, which can transpose for free."""
+    """The row-wise ops around fused attention, up to the last norm, which transposes for free."""
     leading, readers = set[Value](), defaultdict[Value, list[Op]](list)
     for op in reversed(ops):
         if op.name in (n.ATTENTION, *_NORMS) or not leading.isdisjoint(op.results):
