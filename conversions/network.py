@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from conversions.backends import Backend
 from conversions.sizes import Sizes
 from conversions.tensors import TRT_NAMES, ITensor, Refusal, Shuffle, Tensor, carrier
 from plan.analysis.expressions import Dim, Shape, bounds, product, static
-from plan.graph.types import BF16, F8, I4, I32, U8, Array, DType
+from plan.graph.types import BF16, F8, F32, I4, I32, U8, Array, DType
 
 _FEWEST_ALIGNED = 256
 
@@ -42,6 +43,8 @@ class Network:
         self.sizes = Sizes(self, read_size)
         self._buffers: list[Array] = []  # TensorRT neither copies weights nor keeps them alive
         self._aligned: dict[Hashable, tuple[Array, Array]] = {}
+        self._widened: dict[ITensor, bool] = {}
+        """What has been cast to f32, and whether that cast has to stay the only one."""
         self._branches = [_Branch()]
         self._numbers = itertools.count()
         self._names: set[str] = set()
@@ -79,7 +82,21 @@ class Network:
         return self.add("unary", x, getattr(self.trt.UnaryOperation, operation))
 
     def cast(self, x: ITensor, dtype: DType) -> ITensor:
-        return x if x.dtype == self.type(dtype) else self.add("cast", x, self.type(dtype))
+        if x.dtype == self.type(dtype):
+            return x
+        if dtype == F32:
+            x = self.binary("MIN", x, x) if self._widened.get(x) else x
+            self._widened[x] = False
+        return self.add("cast", x, self.type(dtype))
+
+    def widened_alone(self, x: ITensor, *, hidden: bool) -> ITensor:
+        """An f32 cast that the builder cannot merge or move: min and max of (x, x) hide x."""
+        if hidden:
+            self._widened.setdefault(x, False)
+        while x in self._widened:
+            x = self.once((x, "hidden"), partial(self.binary, "MAX", x, x))
+        self._widened[x] = True
+        return self.add("cast", x, self.type(F32))
 
     def tensor(self, made: ITensor, shape: Shape, dtype: DType) -> Tensor:
         return Tensor(shape, dtype, made, depth=len(self._branches) - 1)
@@ -139,7 +156,7 @@ class Network:
 
     def buffer(self, array: Array, name: str) -> Any:
         array = np.require(array, requirements=["C", "A"])
-        if array.dtype in (BF16, F8, I4):
+        if array.dtype in (BF16, F8, F32, I4):
             self.weights[name] = array
         data = array
         if array.dtype == I4:

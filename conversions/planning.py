@@ -10,7 +10,7 @@ from hlo2trt.errors import Cause, UnsupportedError
 from hlo2trt.options import Options
 from plan.analysis.facts import Facts
 from plan.graph import names as n
-from plan.graph.ssa import Op, Origin, Value
+from plan.graph.ssa import Op, Origin
 from plan.graph.types import F32
 from plan.precision.attention import unfused
 from plan.program import Program
@@ -48,21 +48,18 @@ def plan(
     attempt = partial(_plan, program, backend, options, single_engine, rejected)
     planned = attempt(by_definition)
     conversions = [part for part in planned.parts if isinstance(part, Conversion)]
-    if crashing := [op for part in conversions for op in _layers_before_loops(part)]:
+    if crashing := [op for part in conversions for op in _layers_beside_loops(part)]:
         planned = attempt({*by_definition, *crashing})
-        note = unfused("a loop or branch reads its result")
+        note = unfused("its engine has a loop or branch")
         planned.notes = {(op.origin, note): None for op in crashing if op.attrs["scores"] == F32}
     return planned
 
 
-def _layers_before_loops(conversion: Conversion) -> list[Op]:
-    """The builder crashes on an attention layer whose result reaches a loop or a conditional."""
-    reaching, found = set[Value](), []
-    for op, cost in reversed(conversion.costs.items()):
-        if cost.has_control_flow or not reaching.isdisjoint(op.results):
-            reaching.update(op.inputs)
-            found += [op] if op.attrs.get("as_layer") else []
-    return found[::-1]
+def _layers_beside_loops(conversion: Conversion) -> list[Op]:
+    """The builder crashes on an attention layer before or after a loop or a conditional."""
+    if not any(cost.has_control_flow for cost in conversion.costs.values()):
+        return []
+    return [op for op in conversion.costs if op.attrs.get("as_layer")]
 
 
 def _plan(

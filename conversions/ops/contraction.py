@@ -8,7 +8,7 @@ from conversions.network import Network
 from conversions.ops.registry import converts, fixed
 from conversions.tensors import ITensor, Refusal, Tensor, carrier
 from plan.graph import names as n
-from plan.graph.ssa import Op
+from plan.graph.ssa import Op, Value
 from plan.graph.types import F16, F32, Array
 from plan.graph.windows import Window
 from plan.raising.scores import CAUSAL
@@ -18,10 +18,10 @@ from plan.raising.scores import CAUSAL
 def matmul(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
     """Casts around an f16 product ask for sums in f32. A shared cast would make it all f32."""
     columns, shape = b.shape[-1], op.result.shape
-    if b.array is not None and b.array.size == b.shape[-2] * columns:
-        lines = net.aligned(b.array.reshape(b.shape[-2:]).T).T
+    if b.array is not None and set(b.array.shape[:-2]) <= {1}:
+        lines = net.aligned(b.array.reshape(b.array.shape[-2:]).T).T
         if lines.shape[1] != columns:
-            lines = lines.reshape(*b.shape[:-1], -1)
+            lines = lines.reshape(*b.array.shape[:-1], -1)
             b = Tensor(lines.shape, b.dtype, array=lines, name=b.name)
     (left, first), (right, second) = _matrix(net, a), _matrix(net, b)
     summed = F32 if a.dtype == F16 else carrier(a.dtype)
@@ -95,11 +95,14 @@ def _transposed_kernel(kernel: Array, groups: int) -> Array:
 
 @converts(n.ATTENTION)
 def attention(net: Network, op: Op, q: Tensor, k: Tensor, v: Tensor, *others: Tensor) -> ITensor:
-    """Casts of its own around the layer ask for f32 scores from a half-precision kernel."""
+    """Casts around the layer ask for f32 scores. The builder crashes if it loses one of them."""
     trt, steps = net.trt, op.attrs["steps"]
     if not op.attrs["as_layer"] or not net.backend.has("attention"):
         raise Refusal("there is no attention layer for it")
-    wide = [net.cast(net.get(x), F32) for x in (q, k, v)]
+    wide = [
+        net.widened_alone(net.get(x), hidden=_draws_casts(value))
+        for x, value in zip((q, k, v), op.operands)
+    ]
     if n.MULTIPLY in steps:
         wide[0] = net.binary("PROD", wide[0], others[0])
     kind, causality = "attention", CAUSAL in steps
@@ -111,3 +114,10 @@ def attention(net: Network, op: Op, q: Tensor, k: Tensor, v: Tensor, *others: Te
     return net.cast(
         net.add(kind, *wide, softmax, causality, decomposable=True, **settings), v.dtype
     )
+
+
+def _draws_casts(x: Value) -> bool:
+    """Whether the builder would move a cast of `x` to before what made it, or merge the two."""
+    while move := x.made_by(n.RESHAPE, n.TRANSPOSE, n.SLICE):
+        x = move.operands[0]
+    return bool(x.made_by(n.BROADCAST, n.CONVERT))

@@ -52,11 +52,12 @@ def fused(found: Attention) -> Value:
         )
         return found.emit()
     found = _with_lean_masks(padded)
-    wants_layer, nested = found.scores == F32 or _gains_by_the_layer(found), active.get().in_region
-    result = _as_layer(found) if wants_layer and not nested else None
-    if not result and found.scores == F32:
-        obstacle = "it is inside a loop or branch" if nested else _NO_LAYER
-        active.get().note(unfused(obstacle))
+    result = None
+    if found.scores == F32 or _gains_by_the_layer(found):
+        obstacle = _crashes_the_layer(found)
+        result = None if obstacle else _as_layer(found)
+        if not result and found.scores == F32:
+            active.get().note(unfused(obstacle or _NO_LAYER))
     return emit.narrow(result or found.emit(), 3, 0, width)
 
 
@@ -119,6 +120,23 @@ def _gains_by_the_layer(found: Attention) -> bool:
         return False
     is_widened = masks[0].name == n.ADD and masks[0].dtype != masks[0].operand.dtype
     return masks[0].name == CAUSAL or (is_widened and 1 not in masks[0].operand.shape[2:])
+
+
+def _crashes_the_layer(found: Attention) -> str | None:
+    if active.get().in_region:
+        return "it is inside a loop or branch"
+    return None if all(map(_varies, (found.q, found.k, found.v))) else "an operand is a constant"
+
+
+def _varies(x: Value) -> bool:
+    """Whether an input's elements reach it. The builder folds all else."""
+    waiting, seen = [x], {x}
+    while waiting:
+        if not (op := waiting.pop().op):
+            return True
+        waiting += [y for y in op.inputs if y not in seen]
+        seen.update(op.inputs)
+    return False
 
 
 def _as_layer(found: Attention) -> Value | None:

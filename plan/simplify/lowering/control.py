@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import reduce
 
+from ml_dtypes import iinfo
+
 from plan.analysis.expressions import Dim, Shape, choose, equal, maximum
 from plan.analysis.intervals import Interval
 from plan.analysis.ranges import FALSE, TRUE
@@ -12,6 +14,8 @@ from plan.graph.types import BOOL, TensorType, is_integer
 from plan.simplify import emit
 from plan.simplify.builder import active
 from plan.simplify.lowering.lowering import Lowering, lowers
+
+_MOST_LAYERS, _MOST_UNROLLED_OPS = 128, 100_000
 
 
 @lowers("while")
@@ -34,14 +38,52 @@ def while_(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
     def is_known(answer: Interval, state: Sequence[Value]) -> bool:
         return emit.range_of(test(*state)) == answer
 
+    def unrolled(most: int) -> Sequence[Value] | None:
+        """Guesses the trips as if each known integer counted them, then proves the guess."""
+        guesses = (t for t in range(1, most + 1) if is_known(FALSE, _counted(start, t)))
+        state = start
+        for _ in range(next(guesses, 0)):
+            if not is_known(TRUE, state):
+                return None
+            state = step(*state)
+        return state if is_known(FALSE, state) else None
+
     start = [operands[index] for index in carried]
     if not carried or is_known(FALSE, start):
         return operands
-    counted = [x + 1 if is_integer(x.dtype) and x.scalar is not None else x for x in start]
-    if is_known(TRUE, start) and is_known(FALSE, counted):  # probably a scan over one element
-        if is_known(FALSE, once := step(*start)):
-            return with_invariants(once)
-    return with_invariants(emit.loop(test, step, start))
+    if once := unrolled(1):
+        return with_invariants(once)
+    before, results = at.op_count, emit.loop(test, step, start)
+    if (loop := results[0].made_by(n.WHILE)) and _runs_stacked_layers(loop.regions[1]):
+        room = min(_MOST_UNROLLED_OPS, (active.get().limits.ops - at.op_count) // 2)
+        results = unrolled(min(_MOST_LAYERS, room // (at.op_count - before))) or results
+    return with_invariants(results)
+
+
+def _counted(state: Sequence[Value], trips: int) -> list[Value]:
+    return [
+        x + trips
+        if is_integer(x.dtype) and x.scalar is not None and x.scalar + trips <= iinfo(x.dtype).max
+        else x
+        for x in state
+    ]
+
+
+def _runs_stacked_layers(body: Region) -> bool:
+    """Whether each trip multiplies its state by one matrix of a stack, which it would copy."""
+    fixed, by_trip = {*body.captures}, set[Value]()
+    for argument, result in zip(body.arguments, body.results):
+        if (total := result.made_by(n.ADD, n.SUBTRACT)) and {*total.operands} - fixed == {argument}:
+            by_trip.add(argument)
+    for op in body.ops:
+        changing = {*op.inputs} - fixed
+        if not changing:
+            fixed.update(op.results)
+        elif op.name not in (n.MATMUL, n.CONVOLUTION):
+            by_trip.update(op.results if changing <= by_trip else ())
+        elif len(changing & by_trip) == len(changing - by_trip) == 1:
+            return True
+    return False
 
 
 @lowers("if")

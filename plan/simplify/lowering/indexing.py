@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from plan.analysis.expressions import Dim, Shape, at_least, bounds, product
+from plan.analysis.expressions import Dim, Shape, at_least, bounds, product, static
 from plan.analysis.ranges import TRUE
+from plan.graph import names as n
 from plan.graph.ssa import Op, Region, Value, Verbatim
 from plan.graph.types import BOOL, I32, I64
 from plan.simplify import emit
 from plan.simplify.builder import active
 from plan.simplify.lowering.lowering import Lowering, lowers
+
+_MOST_PIECES = 256
 
 
 def _starts(indices: Value, numbers: Verbatim, field: str) -> tuple[dict[int, Value], Shape]:
@@ -194,10 +197,23 @@ def dynamic_update_slice(at: Lowering, op: Op, x: Value, update: Value, *given: 
     (axis, start), *others = starts.items()
     if not others and start.scalar is not None:
         end = start.scalar + update.shape[axis]
-        head = emit.narrow(x, axis, 0, start.scalar)
-        return emit.concatenate(
-            [head, update, emit.narrow(x, axis, end, x.shape[axis] - end)], axis
-        )
+        head, tail = _pieces(x, axis, 0, start.scalar), _pieces(x, axis, end, x.shape[axis])
+        return emit.concatenate([*head, update, *tail], axis)
     body = emit.combining([x.dtype], lambda _, new: [new])
     inside = emit.full((), True, BOOL)
     return _scatter([x], starts, inside, [update], ((), update.shape), body, unique=True)[0]
+
+
+def _pieces(x: Value, axis: int, start: Dim, end: Dim) -> list[Value]:
+    """A span of `x`, from the parts that it joins, so that many updates make one concatenation."""
+    joined = x.made_by(n.CONCATENATE)
+    parts = joined.operands if joined and joined.attrs["axis"] == axis else ()
+    numbers = static([start, end, *(part.shape[axis] for part in parts)])
+    if not numbers or not 0 < len(parts) <= _MOST_PIECES:
+        return [emit.narrow(x, axis, start, end - start)]
+    (low, high, *sizes), pieces = numbers, []
+    for part, size in zip(parts, sizes):
+        if (count := min(high, size) - max(low, 0)) > 0:
+            pieces.append(emit.narrow(part, axis, max(low, 0), count))
+        low, high = low - size, high - size
+    return pieces

@@ -50,7 +50,7 @@ class Lowering:
         self._origin = origin
         self._broadcasts: set[tuple[Dim, Dim]] = set()
         """Pairs whose first is known to be 1 or the second. They keep formulas from growing."""
-        self._depth = self._op_count = 0
+        self.op_count = self._depth = 0
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
         builder = active.get()
@@ -58,8 +58,8 @@ class Lowering:
             raise LimitExceededError(
                 f"Calls and regions nest more than {builder.limits.nesting} deep, or recurse."
             )
-        self._op_count += len(region.ops) + 1
-        if self._op_count > builder.limits.ops:
+        self.op_count += len(region.ops) + 1
+        if self.op_count > builder.limits.ops:
             raise LimitExceededError(f"Inlined, the module has over {builder.limits.ops} ops.")
         self._depth, caller = self._depth + 1, builder.origin
         self._bind(region.arguments, arguments)
