@@ -4,12 +4,15 @@ import gc
 import json
 import resource
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from benchmarks.measuring import in_child, request_engine
 from benchmarks.models.folder import HALF_TWIN, MODULE, SHAPES, TWIN
-from conversions.backends import backend
+from conversions.backends import Backend, backend
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
 from tests.service.harness import Deployment
@@ -75,25 +78,35 @@ def through_onnx(model: Path, engine: Path, half: bool = False) -> Run:
     return in_child(_from_onnx, _paged_in(twin_of(model, half)), options_of(model), engine)
 
 
-def _from_onnx(file: Path, options: Options, engine: Path) -> Run:
-    tool = backend(options.backend)
-    cpu_before, began = time.process_time(), time.perf_counter()
+def input_names(network: Any) -> list[str]:
+    return [network.get_input(index).name for index in range(network.num_inputs)]
+
+
+@contextmanager
+def parsed(tool: Backend, file: Path, options: Options) -> Iterator[tuple[Any, Any]]:
+    """The network and its builder's settings, for as long as the parser holds the weights."""
     network = tool.new_network()
     parser = tool.trt.OnnxParser(network, tool.builder.logger)
     assert parser.parse_from_file(str(file)), tool.take_errors()
-    parsed = time.perf_counter()
-
-    names = [network.get_input(index).name for index in range(network.num_inputs)]
+    names = input_names(network)
     profiles = [dict(zip(names, each.values(), strict=True)) for each in options.profiles]
-    config = tool.config(options, profiles, host=[])
-    # Not `tool.build`, which would charge this route for our list of kernels.
-    serialized = tool.builder.build_serialized_network(network, config)
-    assert serialized is not None, tool.take_errors()
-    engine_bytes = engine.write_bytes(serialized)
+    yield network, tool.config(options, profiles, host=[])
+
+
+def _from_onnx(file: Path, options: Options, engine: Path) -> Run:
+    tool = backend(options.backend)
+    cpu_before, began = time.process_time(), time.perf_counter()
+    with parsed(tool, file, options) as (network, config):
+        read = time.perf_counter()
+        # Not `tool.build`, which would charge this route for our list of kernels.
+        serialized = tool.builder.build_serialized_network(network, config)
+        assert serialized is not None, tool.take_errors()
+        engine_bytes, ended = engine.write_bytes(serialized), time.perf_counter()
+        cpu = time.process_time() - cpu_before
     assert tool.activation_bytes is not None
     return Run(
-        {"parse": parsed - began, "build": time.perf_counter() - parsed},
-        {"worker": time.process_time() - cpu_before},
+        {"parse": read - began, "build": ended - read},
+        {"worker": cpu},
         network.num_layers,
         tool.activation_bytes,
         engine_bytes,

@@ -1,0 +1,132 @@
+"""Kernels, bytes and errors of fp16 engines against the ONNX route's, on `benchmarks.export`'s models.
+
+.venv/bin/python -m benchmarks.kernels models/*
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+import hlo2trt
+from benchmarks import routes
+from benchmarks.measuring import MB, in_child, print_machine, print_table, verdict
+from benchmarks.models.folder import MODULE, SAMPLE
+from conversions import kernels
+from conversions.backends import backend
+from conversions.simulator import simulate
+from hlo2trt.kernels import KernelTotals
+from tests.service.harness import Deployment
+
+
+@dataclass
+class Engine:
+    totals: KernelTotals
+    error: float
+
+
+@dataclass
+class Comparison:
+    name: str
+    ours: Engine
+    onnx: Engine
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """The list of an ONNX network with dynamic sizes does not tell its bytes."""
+        ours, onnx = self.ours.totals, self.onnx.totals
+        found = {"Kernels": ours.kernels / onnx.kernels, "Error": self.ours.error / self.onnx.error}
+        return found if onnx.unsized_kernels else found | {"Bytes": ours.bytes / onnx.bytes}
+
+
+def _sample(model: Path, side: str) -> dict[str, np.ndarray]:
+    with np.load(model / SAMPLE) as arrays:
+        return {name: arrays[name] for name in arrays if name.startswith(side)}
+
+
+def _error(model: Path, outputs: Iterable[np.ndarray]) -> float:
+    """The root mean square of the error, over that of the f32 framework's output; the worst."""
+    pairs = zip(outputs, _sample(model, "out").values(), strict=True)
+    return float(np.max([np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs]))
+
+
+def through_service(client: hlo2trt.Client, model: Path) -> Engine:
+    options, samples = routes.options_of(model, half=True), [_sample(model, "in")]
+    build = client.build(model / MODULE, options=options, samples=samples)
+    found = Engine(
+        client.get_kernels(build).totals, _error(model, client.get_outputs(build).values())
+    )
+    client.delete(build)
+    return found
+
+
+@cache
+def through_onnx(twin: Path) -> Engine:
+    return in_child(_from_onnx, twin)
+
+
+def _from_onnx(twin: Path) -> Engine:
+    options = routes.options_of(twin.parent)
+    tool = backend(options.backend)
+    with routes.parsed(tool, twin, options) as (network, config):
+        assert tool.build(network, config) and tool.listing, tool.take_errors()
+        totals = kernels.of_network(tool.listing, network).totals
+        inputs = dict(zip(routes.input_names(network), _sample(twin.parent, "in").values()))
+        return Engine(totals, _error(twin.parent, simulate(tool.trt, network, inputs).values()))
+
+
+def print_figures(comparisons: Sequence[Comparison]) -> None:
+    def cells(engine: Engine) -> list[str]:
+        totals = engine.totals
+        moved = "–" if totals.unsized_kernels else f"{totals.bytes / MB:.1f}"
+        return [str(totals.kernels), moved, str(totals.f32_products), f"{engine.error:.1e}"]
+
+    print("Each pair is hlo2trt / ONNX.\n")
+    print_table(
+        ["Model", "Kernels", "MB moved", "f32 products", "Error"],
+        ([c.name, *map(" / ".join, zip(cells(c.ours), cells(c.onnx)))] for c in comparisons),
+    )
+
+
+def print_targets(comparisons: Sequence[Comparison]) -> bool:
+    rows = []
+    for figure, how, combine, most in [
+        ("Kernels", "worst model", np.max, 1.0),
+        ("Kernels", "geometric mean", geometric_mean, 0.95),
+        ("Bytes", "worst model", np.max, 1.0),
+        ("Bytes", "geometric mean", geometric_mean, 0.95),
+        ("Error", "worst model", np.max, 1.5),
+    ]:
+        if ratios := [c.ratios[figure] for c in comparisons if figure in c.ratios]:
+            rows.append((f"{figure}, {how}", combine(ratios), most))
+    print_table(
+        ["Against ONNX", "Measured", "Target, at most"],
+        ([name, f"{x:.3f}x", f"{most:.2f}x, {verdict(x <= most)}"] for name, x, most in rows),
+    )
+    return all(x <= most for _, x, most in rows)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="+", type=Path, metavar="FOLDER")
+    models, comparisons = parser.parse_args().models, []
+    with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as service:
+        for model in models:
+            print(model.name, file=sys.stderr)
+            with hlo2trt.Client(service.url) as client:
+                ours = through_service(client, model)
+            twin = routes.twin_of(model, half=True).resolve()
+            comparisons.append(Comparison(model.name, ours, through_onnx(twin)))
+    print_machine()
+    print_figures(comparisons)
+    return 0 if print_targets(comparisons) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
