@@ -23,6 +23,7 @@ from tests.conversions.simulator.modes import undocumented
 bf16 = ml_dtypes.bfloat16
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
+HALF = {"precision": "fp16", "activations": "half"}
 on_gpu = False
 """Set for the tests that `-m gpu` selects."""
 
