@@ -1,4 +1,4 @@
-"""Kernels, bytes and errors of fp16 engines against the ONNX route's, on `benchmarks.export`'s models.
+"""Kernels, bytes and errors of fp16 engines against ONNX's, on `benchmarks.export`'s models.
 
 .venv/bin/python -m benchmarks.kernels models/*
 """
@@ -84,7 +84,7 @@ def _from_onnx(twin: Path) -> Engine:
 def print_figures(comparisons: Sequence[Comparison]) -> None:
     def cells(engine: Engine) -> list[str]:
         totals = engine.totals
-        moved = "–" if totals.unsized_kernels else f"{totals.bytes / MB:.1f}"
+        moved = "n/a" if totals.unsized_kernels else f"{totals.bytes / MB:.1f}"
         return [str(totals.kernels), moved, str(totals.f32_products), f"{engine.error:.1e}"]
 
     print("Each pair is hlo2trt / ONNX.\n")

@@ -42,11 +42,18 @@ class Cost:
 
 class Conversion:
     def __init__(
-        self, backend: Backend, segment: Segment, facts: Facts, by_definition: Container[Op] = ()
+        self,
+        backend: Backend,
+        segment: Segment,
+        facts: Facts,
+        by_definition: Container[Op] = (),
+        *,
+        refittable: bool = False,
     ) -> None:
         """`by_definition` are ops whose own layers the builder is known to reject."""
         self.segment, self.facts, self.by_definition = segment, facts, by_definition
         self.net = Network(backend, self._read_size)
+        self.net.pads_weights = not refittable
         products = (x for op in segment.ops for x in op.walk() if x.name == n.MATMUL)
         arrays = (x.array for op in products for x in op.operands)
         self.net.matrices = {array.ctypes.data for array in arrays if array is not None}

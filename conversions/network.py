@@ -36,6 +36,8 @@ class Network:
         """Those that TensorRT does not give back, for the simulator."""
         self.matrices: set[int] = set()
         """The addresses of the constants that products read."""
+        self.pads_weights = True
+        """Not if they are to be refitted, with arrays of the module's own sizes."""
         self.label = ""
         """What new layers are named after."""
         self.running: Tensor | None = None
@@ -179,7 +181,7 @@ class Network:
 
         The builder would pad it too, but then cut the result in a kernel of its own.
         """
-        if len(rows) % 2 == 0 or len(rows) < _FEWEST_ALIGNED:
+        if len(rows) % 2 == 0 or len(rows) < _FEWEST_ALIGNED or not self.pads_weights:
             return rows
         key = rows.ctypes.data, rows.shape, rows.strides
         if key not in self._aligned:

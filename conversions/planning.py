@@ -70,8 +70,11 @@ def _plan(
     rejected: Mapping[Op, str],
     by_definition: Container[Op],
 ) -> Planned:
-    graph = program.graph
-    trial = Conversion(backend, whole(program), graph.facts, by_definition)
+    graph, refittable = program.graph, options.refit or options.strip_weights
+    convert = partial(
+        Conversion, backend, facts=graph.facts, by_definition=by_definition, refittable=refittable
+    )
+    trial = convert(whole(program))
     refused = trial.run() | _forced(program, options) | dict(rejected)
     while True:
         _check_allowed(program, refused, options, single_engine)
@@ -86,11 +89,7 @@ def _plan(
                 *_measured_sizes(program),
                 advice="Build through /v1/builds to get a bundle of several engines.",
             )
-        conversions = {
-            i: Conversion(backend, s, graph.facts, by_definition)
-            for i, s in enumerate(segments)
-            if not s.in_fallback
-        }
+        conversions = {i: convert(s) for i, s in enumerate(segments) if not s.in_fallback}
         late = {op: reason for each in conversions.values() for op, reason in each.run().items()}
         if not late.keys() - refused.keys():
             break

@@ -1,6 +1,6 @@
 """Constants, and ops that work element by element."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -28,21 +28,31 @@ _BROADCASTING_CHLO = (
 @lowers("constant", "arith.constant", "chlo.constant", "shape.const_size")
 def constant(at: Lowering, op: Op) -> Value:
     array = np.asarray(op.attrs["value"], op.result.dtype)
-    return emit.constant(stored_once(at, array), op.attrs.get("name"))
+    name = op.attrs.get("name")  # a named weight keeps its layout, for refitting
+    return emit.constant(stored_once(at, array, or_transposed=not name), name)
 
 
-def stored_once(at: Lowering, array: Array) -> Array:
+def stored_once(at: Lowering, array: Array, *, or_transposed: bool = False) -> Array:
     """An earlier array with the same contents, if there is one: tied weights often arrive twice."""
     if array.size <= emit.SMALL or not array.flags.c_contiguous:
         return array
-    raw = array.reshape(-1).view(np.uint8)
-    ends = raw[:256].tobytes() + raw[-256:].tobytes()
-    alike = at.weights.setdefault((array.shape, array.dtype, ends), [])
-    for other in alike:
-        if other is array or np.array_equal(other.reshape(-1).view(np.uint8), raw):
-            return other
-    alike.append(array)
+    if (earlier := _earlier(at, array)) is not None:
+        return earlier
+    if or_transposed and array.ndim == 2 and (earlier := _earlier(at, array.T)) is not None:
+        return earlier.T
+    at.weights.setdefault(_outline(array), []).append(array)
     return array
+
+
+def _earlier(at: Lowering, array: Array) -> Array | None:
+    bits = f"V{array.itemsize}" if array.itemsize > 8 else f"u{array.itemsize}"
+    alike = at.weights.get(_outline(array), [])
+    same = (x for x in alike if x is array or np.array_equal(x.view(bits), array.view(bits)))
+    return next(same, None)
+
+
+def _outline(array: Array) -> Hashable:
+    return array.shape, array.dtype, array.flat[:64].tobytes(), array.flat[-64:].tobytes()
 
 
 @lowers(

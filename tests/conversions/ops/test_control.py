@@ -138,3 +138,57 @@ def test_a_conditional_that_the_builder_rejects_is_selected_instead():
 
     samples = [(normal(n), f32(range(n)) - first) for n, first in ((3, -1), (1, 0), (6, 2))]
     assert_matches_xla(function, *samples[0], shapes=["b", "b"], also=samples[1:])
+
+
+STACK, BIASES = normal(5, 8, 8) / 3, normal(5, 8)
+
+
+def stacked_layer(h, weights):
+    return (h := jnp.tanh(h @ weights[0] + weights[1])), h.sum(-1)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("shapes", [None, ["b, 8"]])
+def test_a_scan_over_stacked_layers_costs_what_the_layers_in_a_row_do(shapes, reverse):
+    def scanned(x):
+        return lax.scan(stacked_layer, x, (STACK, BIASES), reverse=reverse)
+
+    def in_a_row(x):
+        order, sums = range(5)[:: -1 if reverse else 1], {}
+        for index in order:
+            x, sums[index] = stacked_layer(x, (STACK[index], BIASES[index]))
+        return x, jnp.stack([sums[index] for index in range(5)])
+
+    first, second = (
+        assert_matches_xla(f, normal(3, 8), shapes=shapes) for f in (scanned, in_a_row)
+    )
+    assert "RECURRENCE" not in first.layers
+    assert first.kernels.totals == second.kernels.totals
+
+
+@pytest.mark.parametrize(
+    ("goes_on", "stride"),
+    [
+        (lambda i, h: i < 5, 2),
+        (lambda i, h: (i < 5) & (h.sum() < 1), 1),
+        (lambda i, h: i != 4, 2),
+        (lambda i, h: i < 200, 1),
+    ],
+    ids=["every other layer", "an early exit", "an exact end", "many trips"],
+)
+def test_a_loop_over_layers_runs_as_often_as_its_own_test_says(goes_on, stride):
+    def step(state):
+        index, h = state
+        return index + stride, jnp.tanh(h @ jnp.asarray(STACK)[index % 5] / 2) + 0.02
+
+    def function(x):
+        return lax.while_loop(lambda state: goes_on(*state), step, (0, x))
+
+    assert_matches_xla(function, -abs(normal(3, 8)), also=[(abs(normal(3, 8)),)])
+
+
+def test_a_recurrence_with_one_matrix_stays_a_loop():
+    def function(xs):
+        return lax.scan(lambda h, x: (jnp.tanh(h @ STACK[0] + x @ STACK[1]), h), xs[0], xs)
+
+    assert "RECURRENCE" in assert_matches_xla(function, normal(6, 3, 8)).layers

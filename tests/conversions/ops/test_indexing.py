@@ -99,3 +99,13 @@ def test_empty_tensors_and_scalars():
 def test_nothing_is_read_from_a_tensor_that_turns_out_empty():
     samples = [(normal(n),) for n in (4, 1)]
     assert_matches_xla(lambda x: x[1:][:1], *samples[0], shapes=["n"], also=samples[1:])
+
+
+def test_updates_at_fixed_places_that_overlap_earlier_ones():
+    def function(x, y):
+        for start, rows in [(1, 3), (5, 2), (2, 4), (0, 1), (7, 1), (3, 1)]:
+            x = lax.dynamic_update_slice(x, y[:rows] + start, (start, 0))
+        return x
+
+    built = assert_matches_xla(function, normal(8, 2), normal(4, 2))
+    assert built.layers["CONCATENATION"] == 1
