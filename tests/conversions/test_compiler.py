@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from conversions import compiler
+from conversions import backends, compiler, planning
 from hlo2trt.arrays import write_npz
 from hlo2trt.errors import (
     InvalidInputError,
@@ -12,6 +12,7 @@ from hlo2trt.errors import (
     InvalidWeightsError,
     TargetUnavailableError,
 )
+from plan.program import optimise
 from tests.harness import as_text, bf16, build, f32, normal, read
 
 W = normal(8, 8)
@@ -143,3 +144,11 @@ def test_weights_that_are_no_weights(tmp_path):
     (tmp_path / "w").write_bytes(b"not weights at all")
     with pytest.raises(InvalidWeightsError, match="neither safetensors nor npz"):
         read(dense_layer(), weights=tmp_path / "w")
+
+
+@pytest.mark.parametrize(("refit", "columns"), [(False, 4104), (True, 4099)])
+def test_weights_are_padded_unless_they_are_to_be_refitted(refit, columns):
+    source = read(as_text(lambda x: x @ normal(8, 4099), W), refit=refit)
+    program, tool = optimise(source.module, source.options), backends.backend("tensorrt-rtx")
+    (conversion,) = planning.plan(program, tool, source.options).parts
+    assert [array.size for array in conversion.net.weights.values()] == [8 * columns]

@@ -12,7 +12,6 @@ from tests.harness import (
     bf16,
     build,
     normal,
-    plan_of,
     read,
     small,
 )
@@ -174,10 +173,3 @@ def test_a_constant_shares_storage_only_with_its_exact_transpose(change):
     head = table.T.copy()
     head[30, 1000] += change
     assert_matches_xla(lambda tokens: jnp.asarray(table)[tokens] @ head, PROMPT[0], rtol=1e-4)
-
-
-@pytest.mark.parametrize("refit", [False, True])
-def test_weights_that_are_to_be_refitted_are_not_padded(refit):
-    weights = normal(WIDTH, 4099)
-    layers = plan_of(lambda x: x @ weights, X, refit=refit).segments[0].layers
-    assert ("SLICE" in layers) != refit
