@@ -47,7 +47,7 @@ class Sizing:
 
 def _elements(dims: Dims, of_each_kernel: frozenset[frozenset[Sized]]) -> int | None:
     """Prefers what the kernels that touch it agree on, and then the larger."""
-    for fit in (_as_it_is, _rearranged, _resized):
+    for fit in (_as_it_is, _rearranged, _stacked, _resized):
         each = [
             {size for shape in shapes if (size := fit(dims, shape))} for shapes in of_each_kernel
         ]
@@ -72,6 +72,11 @@ def _rearranged(dims: Dims, shape: Sized) -> int | None:
     batch = abs(math.prod(shape[:merged])) * (-1 if min(shape[:merged]) < 0 else 1)
     shape = (batch, *shape[merged:])
     return _dynamic(shape) if sorted(dims) == sorted(max(size, -1) for size in shape) else None
+
+
+def _stacked(dims: Dims, shape: Sized) -> int | None:
+    """Products of one input may be joined along a new first axis."""
+    return _rearranged(dims[1:], shape) if dims[0] != -1 else None
 
 
 def _resized(dims: Dims, shape: Sized) -> int | None:
