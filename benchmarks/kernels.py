@@ -21,14 +21,23 @@ from benchmarks.models.folder import MODULE, SAMPLE
 from conversions import kernels
 from conversions.backends import backend
 from conversions.simulator import simulate
-from hlo2trt.kernels import KernelTotals
+from hlo2trt.kernels import KernelReport, KernelTotals
 from tests.service.harness import Deployment
 
 
 @dataclass
 class Engine:
-    totals: KernelTotals
+    report: KernelReport
     error: float
+
+    @property
+    def totals(self) -> KernelTotals:
+        return self.report.totals
+
+    @property
+    def scalar_steps(self) -> int:
+        """Entries of the list that touch single integers only, as to find where a slice starts."""
+        return sum({*x.reads, *x.writes} == {"i64[1]"} for x in self.report.kernels)
 
 
 @dataclass
@@ -59,9 +68,7 @@ def _error(model: Path, outputs: Iterable[np.ndarray]) -> float:
 def through_service(client: hlo2trt.Client, model: Path) -> Engine:
     options, samples = routes.options_of(model, half=True), [_sample(model, "in")]
     build = client.build(model / MODULE, options=options, samples=samples)
-    found = Engine(
-        client.get_kernels(build).totals, _error(model, client.get_outputs(build).values())
-    )
+    found = Engine(client.get_kernels(build), _error(model, client.get_outputs(build).values()))
     client.delete(build)
     return found
 
@@ -76,20 +83,21 @@ def _from_onnx(twin: Path) -> Engine:
     tool = backend(options.backend)
     with routes.parsed(tool, twin, options) as (network, config):
         assert tool.build(network, config) and tool.listing, tool.take_errors()
-        totals = kernels.of_network(tool.listing, network).totals
+        report = kernels.of_network(tool.listing, network)
         inputs = dict(zip(routes.input_names(network), _sample(twin.parent, "in").values()))
-        return Engine(totals, _error(twin.parent, simulate(tool.trt, network, inputs).values()))
+        return Engine(report, _error(twin.parent, simulate(tool.trt, network, inputs).values()))
 
 
 def print_figures(comparisons: Sequence[Comparison]) -> None:
     def cells(engine: Engine) -> list[str]:
         totals = engine.totals
         moved = "n/a" if totals.unsized_kernels else f"{totals.bytes / MB:.1f}"
-        return [str(totals.kernels), moved, str(totals.f32_products), f"{engine.error:.1e}"]
+        counts = totals.kernels, engine.scalar_steps, totals.f32_products
+        return [*map(str, counts), moved, f"{engine.error:.1e}"]
 
     print("Each pair is hlo2trt / ONNX.\n")
     print_table(
-        ["Model", "Kernels", "MB moved", "f32 products", "Error"],
+        ["Model", "Kernels", "Scalar steps", "f32 products", "MB moved", "Error"],
         ([c.name, *map(" / ".join, zip(cells(c.ours), cells(c.onnx)))] for c in comparisons),
     )
 
@@ -124,8 +132,12 @@ def main() -> int:
             twin = routes.twin_of(model, half=True).resolve()
             comparisons.append(Comparison(model.name, ours, through_onnx(twin)))
     print_machine()
-    print_figures(comparisons)
-    return 0 if print_targets(comparisons) else 1
+    met = []
+    for kind in ("static", "dynamic"):
+        if some := [c for c in comparisons if c.name.endswith(kind)]:
+            print_figures(some)
+            met.append(print_targets(some))
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from plan.simplify.builder import active
 
 _SHALLOW = 16
 """A product of fewer terms gains nothing from tensor cores."""
+_MOST_COLOURS = 4
 
 
 class Products:
@@ -63,6 +64,9 @@ class Products:
     def _rounded(self, op: Op, operands: Sequence[Value], half: DType) -> Value:
         attrs = {name: value for name, value in op.attrs.items() if name != "widens"}
         halves = [self._rounding.to(half, x) for x in operands]
+        if op.name == n.BIASED_CONVOLUTION and _reads_an_image(op):
+            plain = emit.op(n.CONVOLUTION, halves[:2], op.result.shape, **attrs)
+            return emit.convert(emit.convert(plain, F32) + operands[3], half)
         return emit.op(op.name, halves, op.result.shape, **attrs)
 
     def _widening(self, op: Op, operands: Sequence[Value], half: DType) -> Value | None:
@@ -109,6 +113,16 @@ class Products:
             for step in found.query_steps
         ]
         return attention.fused(replace(found, q=q, k=k, v=v, query_steps=rounded))
+
+
+def _reads_an_image(convolution: Op) -> bool:
+    """Its bias stays f32: rounded, it shifts every pixel alike, and all later layers amplify that.
+
+    Deeper in a network, an f32 bias would cost kernels.
+    """
+    image, attrs = convolution.operands[0], convolution.attrs
+    is_plain = attrs["groups"] == max(attrs["input_dilations"]) == 1 and max(attrs["sizes"]) > 1
+    return is_plain and image.rank == 4 and bounds(image.shape[1]).hi <= _MOST_COLOURS
 
 
 def _stays(op: Op, reason: str) -> None:

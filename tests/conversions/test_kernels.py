@@ -116,6 +116,19 @@ def test_dynamic_sizes_are_counted_at_the_first_profiles_usual_shape():
     assert "Only the first shape profile's kernels are listed." in dynamic.caveats
 
 
+def test_joined_products_are_sized_when_only_the_batch_is_dynamic():
+    def self_attention(x):
+        q, k, v = ((x @ w).reshape(-1, 48, 4, 16).swapaxes(1, 2) for w in WEIGHTS)
+        return attention(q, k, v)
+
+    x = normal(4, 48, 64, dtype=np.float16)
+    static, dynamic = (
+        [k.bytes for k in kernels_of(self_attention, x, **how).kernels if k.operand_type]
+        for how in ({}, {"shapes": ["b, 48, 64"], "dims": {"b": "1:4:8"}})
+    )
+    assert dynamic == static
+
+
 def test_each_engine_of_a_bundle_is_listed_and_xla_is_not():
     found = kernels_of(lambda x: dense(jnp.sin(dense(x))), WEIGHTS[2], force_fallback=["sine"])
     assert [k.segment for k in found.kernels if k.kind == "matmul"] == [0, 0, 2, 2]

@@ -173,3 +173,16 @@ def test_a_constant_shares_storage_only_with_its_exact_transpose(change):
     head = table.T.copy()
     head[30, 1000] += change
     assert_matches_xla(lambda tokens: jnp.asarray(table)[tokens] @ head, PROMPT[0], rtol=1e-4)
+
+
+def test_the_bias_of_a_convolution_of_an_image_is_not_rounded_and_costs_no_kernel():
+    kernel, bias = normal(16, 3, 3, 3), np.linspace(1, 2, 16, dtype=f32)[:, None, None]
+
+    def stem(image, bias):
+        return nn.relu(lax.conv(image, kernel, (1, 1), "VALID") + bias)
+
+    cancelling = np.zeros((1, 3, 8, 8), f32)
+    kernel[:, 0, 0, 0], cancelling[:, 0] = -bias.astype(f16).ravel(), 1
+    built = assert_matches_xla(lambda x: stem(x, bias), cancelling, atol=1e-6, rtol=1e-3, **HALF)
+    unbiased = build(read(as_text(lambda x: stem(x, 0), cancelling), **HALF))
+    assert built.kernels.totals.kernels == unbiased.kernels.totals.kernels
