@@ -38,11 +38,18 @@ class Sizing:
                 for buffer in dynamic:
                     offers[buffer].append(shapes)
         found = {x: self._elements(x.dims, frozenset(shapes)) for x, shapes in offers.items()}
+        found |= {x: 0 for launch, own in ops.items() for x in _block_tables(launch, own)}
         return {buffer: count for buffer, count in found.items() if count is not None}
 
     def _size(self, shape: Shape) -> Sized:
         sizes = (substitute(size, self._fixed) for size in shape)
         return tuple(size if isinstance(size, int) else -self.number(size) for size in sizes)
+
+
+def _block_tables(launch: Launch, ops: Sequence[Op]) -> list[Buffer]:
+    """The builder's own small tables of the blocks that a mask hides. No op has their shapes."""
+    is_own = {op.name for op in ops} == {n.ATTENTION}
+    return launch.outputs if is_own and any(x.type == "i32" for x in launch.outputs) else []
 
 
 def _elements(dims: Dims, of_each_kernel: frozenset[frozenset[Sized]]) -> int | None:

@@ -129,6 +129,18 @@ def test_joined_products_are_sized_when_only_the_batch_is_dynamic():
     assert dynamic == static
 
 
+def test_a_mask_of_dynamic_length_counts_about_as_a_static_one():
+    def masked(q, mask):
+        return jax.nn.dot_product_attention(q, q + 1, q * 2, mask=mask)
+
+    arrays = normal(1, 512, 2, 64, dtype=np.float16), normal(1, 1, 512, 512) > 0
+    static, dynamic = (
+        kernels_of(masked, *arrays, **how).totals.bytes
+        for how in ({}, {"shapes": ["1, t, 2, 64", "1, 1, t, t"], "dims": {"t": "2:512:1024"}})
+    )
+    assert dynamic == pytest.approx(static, rel=0.1)
+
+
 def test_each_engine_of_a_bundle_is_listed_and_xla_is_not():
     found = kernels_of(lambda x: dense(jnp.sin(dense(x))), WEIGHTS[2], force_fallback=["sine"])
     assert [k.segment for k in found.kernels if k.kind == "matmul"] == [0, 0, 2, 2]

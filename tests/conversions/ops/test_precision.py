@@ -182,6 +182,7 @@ def test_the_bias_of_a_convolution_of_an_image_is_not_rounded_and_costs_no_kerne
         return nn.relu(lax.conv(image, kernel, (1, 1), "VALID") + bias)
 
     cancelling = np.zeros((1, 3, 8, 8), f32)
+    kernel[:, 0] = 0
     kernel[:, 0, 0, 0], cancelling[:, 0] = -bias.astype(f16).ravel(), 1
     built = assert_matches_xla(lambda x: stem(x, bias), cancelling, atol=1e-6, rtol=1e-3, **HALF)
     unbiased = build(read(as_text(lambda x: stem(x, 0), cancelling), **HALF))
