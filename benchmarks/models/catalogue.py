@@ -1,6 +1,6 @@
 """What each model is and takes. Imports no framework, as no environment can hold them all."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ class Input:
     keyword: str
     shape: tuple[int | Axis, ...]
     dtype: type = np.float32
+    sentence: tuple[int, ...] = ()
+    """Tokens that are repeated to fill the example, in place of random ones."""
 
     @property
     def free_axes(self) -> dict[int, Axis]:
@@ -34,6 +36,8 @@ class Input:
             rows, tokens = shape
             lengths = np.linspace(tokens, tokens * 0.6, rows)
             return (np.arange(tokens) < lengths[:, None]).astype(self.dtype)
+        if self.sentence:
+            return np.resize(np.array(self.sentence, self.dtype), shape)
         if np.issubdtype(self.dtype, np.integer):
             return random.integers(VOCABULARY, size=shape, dtype=self.dtype)
         return random.standard_normal(shape, self.dtype)
@@ -63,6 +67,10 @@ TEXT = tuple(
 )
 # torch-mlir cannot lower the fused attention of the decoders.
 DECODER = {"attn_implementation": "eager", "use_cache": False}
+# "translate English to German: The house is wonderful." and its answer, in T5's tokens.
+# Real text drives its values far higher than random tokens do.
+ENGLISH = (13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1)
+GERMAN = (0, 644, 4598, 229, 19250, 5)
 
 MODELS = {
     "resnet-50": Model(IMAGE, "microsoft/resnet-50", "ResNetForImageClassification"),
@@ -76,7 +84,11 @@ MODELS = {
         part="encoder",
     ),
     "t5-small": Model(
-        (*TEXT, Input("decoder_input_ids", (BATCH, 32), np.int64)),
+        (
+            replace(TEXT[0], sentence=ENGLISH),
+            TEXT[1],
+            Input("decoder_input_ids", (BATCH, 32), np.int64, GERMAN),
+        ),
         "google-t5/t5-small",
         "T5ForConditionalGeneration",
         outputs=slice(1),

@@ -93,10 +93,10 @@ class Adviser:
             yield from attention.unfused(launches)
 
     def _noted(self, ops: Iterable[Op], *, on_attention: bool) -> str:
-        """A note says what happened, as a headline does, and after a colon why."""
+        """The first note's reason. A note says what happened and, after a colon, why."""
         notes = (note for op in ops for note in self._notes.get(op.origin, ()))
         chosen = (note for note in notes if note.startswith("Attention") == on_attention)
-        return " ".join(dict.fromkeys(note.split(": ", 1)[-1] for note in chosen))
+        return next(chosen, "").split(": ", 1)[-1]
 
     def _why_unfused(self, found: attention.Unfused) -> str:
         in_f32 = [x for x in (found.scores, found.values) if x.operand_type == "f32"]
