@@ -31,6 +31,7 @@ def test_each_spelling_is_fused(name, dtype):
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.slow
 def test_each_spelling_is_fused_and_right_at_every_size(name):
     function, kinds = SPELLINGS[name]
     first, *others = (arguments(kinds, f16, b, t) for b, t in [(2, 24), (1, 1), (3, 4), (4, 33)])
@@ -40,6 +41,7 @@ def test_each_spelling_is_fused_and_right_at_every_size(name):
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.slow
 def test_each_spelling_in_f32_is_exact_unless_the_options_round_it(name):
     function, kinds = SPELLINGS[name]
     arrays = arguments(kinds, np.float32)
