@@ -74,7 +74,7 @@ def optimise(
     if watch:
         graph = replace(graph, watched={x: x for op in graph.body.ops for x in op.results})
 
-    narrowings = narrowing.narrowings(graph, asked=options.narrow_f64)
+    narrowings = {} if options.keep_f64 else narrowing.narrowings(graph, asked=options.narrow_f64)
     first = Rebuild(narrowing.narrowed) if narrowings else Rebuild()
     graph = replace(graph, departures=graph.departures | narrowings)
     graph = first.graph(graph, Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k), limits)

@@ -70,6 +70,7 @@ class Options(_Strict):
     force_fallback: list[str] = Field([], description="Ops to run in XLA, as `stablehlo.sort`.")
 
     narrow_f64: bool = Field(False, description="Compute in f32 though the signature has f64.")
+    keep_f64: bool = Field(False, description="Run in XLA the f64 that would be narrowed to f32.")
     precision: Precision = Field(
         "fp32", description="The operand type of f32 matrix products and convolutions."
     )
@@ -111,4 +112,10 @@ class Options(_Strict):
     def _half_has_a_type(self) -> Self:
         if self.activations == "half" and self.precision == "fp32":
             raise ValueError('activations "half" needs the precision fp16 or bf16')
+        return self
+
+    @model_validator(mode="after")
+    def _f64_goes_one_way(self) -> Self:
+        if self.keep_f64 and self.narrow_f64:
+            raise ValueError("give keep_f64 or narrow_f64, not both")
         return self

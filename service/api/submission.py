@@ -47,6 +47,7 @@ class Parameters(BaseModel):
     keep_fp32: list[str] = Field([], description="As `softmax` or `model.py:40-52`; repeatable.")
     tf32: bool | None = None
     narrow_f64: bool | None = None
+    keep_f64: bool | None = None
     fallback: bool | None = None
     check: bool | None = Field(None, description="Compare random samples with XLA.")
     backend: Backend | None = None

@@ -71,6 +71,7 @@ KeepFp32 = Annotated[
 ]
 Tf32 = Annotated[bool | None, _flag("Let f32 matrix products round to TF32.", _NUMERICS)]
 NarrowF64 = Annotated[bool | None, _flag("Compute an f64 module in f32.", _NUMERICS)]
+KeepF64 = Annotated[bool | None, _flag("Run f64 in XLA, and never narrow it.", _NUMERICS)]
 Fallback = Annotated[bool | None, _flag("Run in XLA what TensorRT cannot take.", _TARGET)]
 ForceFallback = Annotated[
     list[str] | None, _flag("An op to run in XLA; repeatable.", _TARGET, metavar="OP")

@@ -105,6 +105,18 @@ def test_f64_is_narrowed_inside_but_not_in_the_signature():
     assert (asked.plan.inputs[0].dtype, asked.plan.inputs[0].engine_dtype) == ("float64", "float32")
 
 
+def test_keep_f64_sends_what_narrowing_would_ruin_to_the_fallback():
+    def variance(x):
+        wide = jnp.tanh(x).astype("float64") + 1e4
+        return jnp.abs(((wide * wide).mean(1) - wide.mean(1) ** 2).astype("float32"))
+
+    kept = assert_matches_xla(variance, normal(3, 16), keep_f64=True, whole=False)
+    assert "xla" in kept.backends
+    assert not kept.plan.departures
+    with pytest.raises(ValueError, match="not both"):
+        plan_of(variance, normal(3, 16), keep_f64=True, narrow_f64=True)
+
+
 def test_unused_returned_and_repeated_arguments_of_types_that_tensorrt_lacks():
     arrays = normal(3), normal(3, dtype=np.complex64), normal(3, dtype=np.float64)
     built = split(lambda x, z, unused: (x * 2, z, z, x), *arrays)
