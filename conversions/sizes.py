@@ -10,13 +10,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from conversions.tensors import ITensor, Tensor
-from plan.analysis.expressions import Atom, Call, Dim, Expr, Shape, of_atom, of_terms, static
+from plan.analysis.expressions import (
+    Atom,
+    Call,
+    Dim,
+    Expr,
+    Shape,
+    bounds,
+    of_atom,
+    of_terms,
+    static,
+)
 from plan.graph.types import I64
 
 if TYPE_CHECKING:
     from conversions.network import Network
-
-_OPERATIONS = {"//": "FLOOR_DIV", "min": "MIN", "max": "MAX"}
 
 
 class Sizes:
@@ -75,11 +83,28 @@ class Sizes:
     def _call(self, call: Atom) -> ITensor:
         assert isinstance(call, Call)
         net, left = self._net, self.vector((call.left,))
-        if call.function in _OPERATIONS:
-            return net.binary(_OPERATIONS[call.function], left, self.vector((call.right,)))
+        if call.function == "//":
+            return self._quotient(call.left, call.right)
+        if call.function in ("min", "max"):
+            return net.binary(call.function.upper(), left, self.vector((call.right,)))
         # No select: the builder takes a size that comes from one to depend on data.
         zero, one = self.vector((0,)), self.vector((1,))
         if call.function == ">=":
-            return net.binary("MIN", net.binary("MAX", net.binary("SUM", left, one), zero), one)
+            return self._clamped(net.binary("SUM", left, one), 0, 1)
         distance = net.binary("MAX", left, net.binary("SUB", zero, left))
         return net.binary("SUB", one, net.binary("MIN", distance, one))
+
+    def _quotient(self, dividend: Dim, divisor: Dim) -> ITensor:
+        """Rounds down, without FLOOR_DIV: that rounds large integers as f32 would."""
+        net, a, b = self._net, self.vector((dividend,)), self.vector((divisor,))
+        if bounds(divisor).lo < 0:
+            sign = self._clamped(b, -1, 1)
+            a, b = net.binary("PROD", a, sign), net.binary("PROD", b, sign)
+        elif bounds(dividend).lo >= 0:
+            return net.binary("DIV", a, b)
+        correction = self._clamped(a, -1, 0)
+        return net.binary("SUM", net.binary("DIV", net.binary("SUB", a, correction), b), correction)
+
+    def _clamped(self, x: ITensor, low: int, high: int) -> ITensor:
+        net = self._net
+        return net.binary("MIN", net.binary("MAX", x, self.vector((low,))), self.vector((high,)))

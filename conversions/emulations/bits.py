@@ -5,6 +5,7 @@ import operator
 import numpy as np
 
 from conversions.emulations.conversions import LOWEST_I64
+from conversions.emulations.integers import one_if_negative
 from conversions.tensors import carrier
 from plan.graph import names as n
 from plan.graph.ssa import Op, Value
@@ -24,10 +25,10 @@ def powers_of_two(count: int, dtype: DType, step: int = 1) -> Array:
 
 def _nibbles(x: Value, count: int) -> Value:
     """The digits in base 16 of the two's complement, along a new last axis."""
-    weights = emit.constant(powers_of_two(count, x.dtype, 4))
-    return emit.convert(
-        emit.modulo(emit.floor_divide(emit.reshape(x, (*x.shape, 1)), weights), 16), I32
-    )
+    x = emit.reshape(emit.convert(x, carrier(x.dtype)), (*x.shape, 1))
+    negative = one_if_negative(x)  # the digits of -1 - x are those of x, each taken from 15
+    shifted = (x + negative) / emit.constant(powers_of_two(count, x.dtype, 4))
+    return emit.convert(emit.assume(shifted - shifted / 16 * 16 + negative * 15, 0, 15), I32)
 
 
 def _total(digits: Value) -> Value:
@@ -97,12 +98,11 @@ def shift_left(op: Op, x: Value, count: Value) -> Value:
 
 def _halved(x: Value, times: Value) -> Value:
     """Rounds down. The type's largest power of two is not positive, so it takes two steps."""
-    most = bit_width(x.dtype) - 2
+    most, negative = bit_width(x.dtype) - 2, one_if_negative(x)
+    x += negative
     for step in (emit.minimum(times, most), emit.maximum(times - most, 0)):
-        span = range_of(step)
-        divisors = emit.look_up(powers_of_two(span.hi + 1, x.dtype), step, x.dtype)
-        x = emit.floor_divide(x, divisors)
-    return x
+        x /= emit.look_up(powers_of_two(range_of(step).hi + 1, x.dtype), step, x.dtype)
+    return x - negative
 
 
 @rules.on(n.SHIFT_RIGHT_SIGNED)

@@ -45,11 +45,15 @@ def wrap_around(op: Op, x: Value) -> Value | None:
     dtype = op.result.dtype
     if not is_integer(x.dtype) or not is_integer(dtype) or dtype in (I32, I64, U64):
         return None
-    span = full_range(dtype)
+    span, period = full_range(dtype), 2 ** bit_width(dtype)
     if range_of(x).within(span):
         return None
     wide = emit.convert(x, I64 if I64 in (carrier(x.dtype), carrier(dtype)) else I32)
-    return emit.convert(emit.modulo(wide - span.lo, 2 ** bit_width(dtype)) + span.lo, dtype)
+    # Counting from whole periods below every value spares the division its sign correction.
+    given, room = range_of(wide), full_range(wide.dtype).hi
+    start = span.lo + min(given.lo - span.lo, 0) // period * period
+    start = start if max(given.hi, 0) - start <= room else span.lo
+    return emit.convert(emit.modulo(wide - start, period) + span.lo, dtype)
 
 
 @rules.on(n.CONVERT)

@@ -13,6 +13,13 @@ rules = Rules()
 _OPPOSITE = {"NE": "EQ", "GE": "LT", "LE": "GT"}
 
 
+def one_if_negative(x: Value) -> Value:
+    """Added before a truncating division and subtracted after, it makes that round down."""
+    if range_of(x).lo >= 0:
+        return emit.full((), 0, x.dtype)
+    return emit.convert(x < 0, x.dtype)
+
+
 def _in_signed_order(x: Value) -> Value:
     return emit.convert(x, I64) + LOWEST_I64
 
@@ -78,6 +85,13 @@ def in_carrier_type(op: Op, *operands: Value) -> Value | None:
         return None
     wide = [emit.convert(x, carrier(dtype)) for x in operands]
     return emit.convert(emit.elementwise(op.name, *wide), dtype)
+
+
+@rules.on(n.FLOOR_DIVIDE)
+def floored_quotient(op: Op, a: Value, b: Value) -> Value:
+    """TensorRT's FLOOR_DIV rounds large integers as f32 would, so this truncates and corrects."""
+    negative = one_if_negative(a)
+    return emit.elementwise(n.DIVIDE, a + negative, b, guarded=True) - negative
 
 
 @rules.on(n.DIVIDE)

@@ -14,7 +14,6 @@ _BINARY = {
     n.SUBTRACT: "SUB",
     n.MULTIPLY: "PROD",
     n.DIVIDE: "DIV",
-    n.FLOOR_DIVIDE: "FLOOR_DIV",
     n.MAXIMUM: "MAX",
     n.MINIMUM: "MIN",
     n.POWER: "POW",

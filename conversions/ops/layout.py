@@ -5,10 +5,12 @@ import numpy as np
 from conversions.network import Network
 from conversions.ops.registry import converts
 from conversions.tensors import ITensor, Refusal, Tensor
-from plan.analysis.expressions import Dim, minimum, static
+from plan.analysis.expressions import Dim, bounds, minimum, static
 from plan.graph import names as n
 from plan.graph.ssa import Op
 from plan.graph.types import DType
+
+_LONGEST_RESIZED = 2**20
 
 
 @converts(n.CONSTANT)
@@ -108,6 +110,9 @@ def resize(net: Network, op: Op, x: Tensor) -> ITensor:
     scales = [1.0 if a == b else float(str(b // a)) for a, b in zip(x.shape, op.result.shape)]
     if x.rank < 3 or any(scale != 1 for scale in scales[:-3]):
         raise Refusal("the layer resizes only the last three axes")
+    sizes = zip(op.result.shape, scales)
+    if any(scale != 1 and bounds(size).hi > _LONGEST_RESIZED for size, scale in sizes):
+        raise Refusal("the layer finds its positions in f32")
     places = trt.ResizeCoordinateTransformation
     return net.add(
         "resize",

@@ -10,15 +10,32 @@ from conversions.simulator.nodes import Node, SimulationError
 from conversions.simulator.numerics import Array, Kernel, convert, is_integer, narrowing
 
 
-def _floor_divide_integers(a: Array, b: Array) -> Array:
+def _check_divisor(a: Array, b: Array) -> None:
     if not b.all() and a.size:
         raise SimulationError("an integer is divided by zero")
-    return a // b
 
 
 def _divide_integers(a: Array, b: Array) -> Array:
-    floor = _floor_divide_integers(a, b)
+    _check_divisor(a, b)
+    floor = a // b
     return np.where((floor < 0) & (floor * b != a), floor + 1, floor)
+
+
+def _through_f32(kernel: Kernel, a: Array, b: Array) -> Array:
+    """Exact only below 2**24."""
+    return convert(kernel(a.astype(np.float32), b.astype(np.float32)), a.dtype)
+
+
+def _floor_divide_integers(a: Array, b: Array) -> Array:
+    """As reported from a GPU, where 18542495 modulo 32 came out as -1."""
+    _check_divisor(a, b)
+    return _through_f32(_BINARY["FLOOR_DIV"], a, b)
+
+
+def _integer_power(a: Array, b: Array) -> Array:
+    if (b < 0).any():
+        raise SimulationError("an integer is raised to a negative power")
+    return _through_f32(np.power, a, b)
 
 
 _BINARY: dict[str, Kernel] = {
@@ -37,7 +54,11 @@ _BINARY: dict[str, Kernel] = {
     "GREATER": np.greater,
     "LESS": np.less,
 }
-_INTEGER_BINARY = _BINARY | {"DIV": _divide_integers, "FLOOR_DIV": _floor_divide_integers}
+_INTEGER_BINARY = _BINARY | {
+    "DIV": _divide_integers,
+    "FLOOR_DIV": _floor_divide_integers,
+    "POW": _integer_power,
+}
 
 _UNARY: dict[str, Kernel] = {
     "EXP": np.exp,

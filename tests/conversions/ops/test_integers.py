@@ -13,6 +13,7 @@ from tests.harness import (
     edge_integers,
     every_pair,
     i32,
+    normal,
     one_op,
     read,
     small,
@@ -75,6 +76,41 @@ def test_conversions_wrap_and_saturate(dtype):
 def test_remainder_takes_the_sign_of_the_dividend():
     built = assert_matches_xla(lax.rem, i32([7, -7, 7, -7]), i32([2, 2, -2, -2]))
     assert built.model(i32([7, -7, 7, -7]), i32([2, 2, -2, -2]))[0].tolist() == [1, -1, 1, -1]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+def test_numbers_that_f32_would_round_stay_exact(dtype):
+    def function(x):
+        return x % 32, x // 32, x >> 5, x & 31, x & (x >> 1), x.astype("int8"), x**3
+
+    large = np.array([18542495, 2**24 + 1, 2**31 - 33])
+    assert_matches_xla(function, np.append(large, -large).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda n: (n * n * n * 4097 + 2**24) // 32 % 5,
+        lambda n: (n * n * 18542495 - n * 2**27) // 32 % 5,
+        lambda n: (n * 18542495) // (2 * n - 9) % 5,
+    ],
+    ids=["positive", "dividend of either sign", "divisor of either sign"],
+)
+def test_formulas_for_sizes_divide_exactly(formula):
+    def function(x):
+        return x + formula(x.shape[0])
+
+    first, *others = (small(n) for n in range(1, 10))
+    assert_matches_xla(function, first, shapes=["n"], also=[[x] for x in others])
+
+
+def test_an_axis_too_long_for_f32_positions_is_resized_by_a_gather():
+    def function(x):
+        return x[..., np.repeat(np.arange(x.shape[-1]), 3)]
+
+    for length, is_resized in ((2**18, True), (2**19, False)):
+        built = assert_matches_xla(function, normal(1, 1, length), rtol=0)
+        assert ("RESIZE" in built.layers) == is_resized
 
 
 def test_constant_division_by_zero_does_not_reach_the_builder():

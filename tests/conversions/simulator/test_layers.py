@@ -29,10 +29,22 @@ def cast(value, dtype):
     return net.run(net.add_cast(net.input(value), TRT_TYPES[np.dtype(dtype)]))
 
 
-def test_integer_division_truncates_or_floors_exactly():
+def test_integer_division_truncates_exactly():
     a, b = int64([7, -7, 7, -7, 2**62 + 1]), int64([2, 2, -2, -2, 1])
     assert binary("DIV", a, b).tolist() == [3, -3, -3, 3, 2**62 + 1]
-    assert binary("FLOOR_DIV", a, b).tolist() == [3, -4, -4, 3, 2**62 + 1]
+
+
+@pytest.mark.parametrize("dtype", [int32, int64])
+def test_floor_division_and_powers_of_integers_are_exact_only_where_f32_is(dtype):
+    a, b = dtype([7, -7, 7, -7, 2**24 - 1]), dtype([2, 2, -2, -2, 1])
+    assert binary("FLOOR_DIV", a, b).tolist() == [3, -4, -4, 3, 2**24 - 1]
+    assert 18542495 - 32 * binary("FLOOR_DIV", dtype([18542495]), dtype([32])) == -1
+    assert binary("POW", dtype([3, 3]), dtype([15, 16])).tolist() == [3**15, 3**16 - 1]
+
+
+def test_a_negative_integer_power_raises():
+    with pytest.raises(SimulationError, match="negative power"):
+        binary("POW", int32([2]), int32([-1]))
 
 
 @pytest.mark.parametrize("name", ["DIV", "FLOOR_DIV"])
