@@ -17,19 +17,19 @@ from conversions.tensors import LARGEST_RANK, TRT_NAMES, Refusal, Tensor, carrie
 from hlo2trt.errors import UnsupportedError
 from plan.analysis.expressions import Dim, bounds
 from plan.analysis.facts import Facts
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Origin, Region, Value
 from plan.graph.types import F8, F32, MLIR_NAME, TensorType
 from plan.raising.definitions import DEFINITIONS
 from plan.segmentation.boundaries import engine_dtype
 from plan.segmentation.segments import Segment, engine_can_take
-from plan.simplify.builder import Rules
 from plan.simplify.expansion import Expansion, expand
+from plan.simplify.rules import Rules
 
 _MOST_LAYERS_FOR_ONE_OP = 20_000
 _MOST_SCRATCH_BYTES, _MOST_GROWTH = 2**32, 64
 _WHEN_REFUSED = Rules(DEFINITIONS, branches.rules)
-_TAKES_FP8 = {n.CONSTANT, n.QUANTIZE, n.DEQUANTIZE}
+_TAKES_FP8 = (o.Constant, o.Quantize, o.Dequantize)
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Conversion:
         self.segment, self.facts, self.by_definition = segment, facts, by_definition
         self.net = Network(backend, self._read_size)
         self.net.pads_weights = not refittable
-        products = (x for op in segment.ops for x in op.walk() if x.name == n.MATMUL)
+        products = (x for op in segment.ops for x in op.walk() if x.is_a(o.MatMul))
         arrays = (x.array for op in products for x in op.operands)
         self.net.matrices = {array.ctypes.data for array in arrays if array is not None}
         self.tensors: dict[Value, Tensor] = {}
@@ -158,15 +158,15 @@ class Conversion:
         self.tensors.update(zip(op.results, results))
 
     def _native(self, op: Op) -> Sequence[Tensor]:
-        if op.name not in CONVERTERS or op in self.by_definition:
+        if type(op.kind) not in CONVERTERS or op in self.by_definition:
             raise Refusal("TensorRT has no layer for it")
         net, operands = self.net, [self.tensors[operand] for operand in op.operands]
         before = net.definition.num_layers
-        found = CONVERTERS[op.name](self if op.name in (n.WHILE, n.CASE) else net, op, *operands)
+        found = CONVERTERS[type(op.kind)](self if op.is_a(o.While, o.Case) else net, op, *operands)
         self._claim(op, before)
         if errors := net.backend.take_errors():
             raise UnsupportedError(f"TensorRT reports: {errors}")
-        self._cost.has_control_flow |= op.name in (n.WHILE, n.CASE)
+        self._cost.has_control_flow |= op.is_a(o.While, o.Case)
         return [
             made if isinstance(made, Tensor) else net.tensor(made, result.shape, result.dtype)
             for made, result in zip(found if isinstance(found, list) else [found], op.results)
@@ -190,7 +190,7 @@ class Conversion:
 
 
 def has_definition(op: Op) -> bool:
-    return op.name in _WHEN_REFUSED.by_root
+    return bool(_WHEN_REFUSED.of(op))
 
 
 def _check_types(op: Op) -> None:
@@ -199,8 +199,8 @@ def _check_types(op: Op) -> None:
             raise Refusal(f"{MLIR_NAME[value.dtype]} has no TensorRT type")
         if value.rank > LARGEST_RANK:
             raise Refusal(f"TensorRT takes ranks up to {LARGEST_RANK}, not {value.rank}")
-        widens = op.name == n.CONVERT and value is not op.result
-        if value.dtype == F8 and op.name not in _TAKES_FP8 and not widens:
+        widens = op.is_a(o.Convert) and value is not op.result
+        if value.dtype == F8 and not op.is_a(*_TAKES_FP8) and not widens:
             raise Refusal("TensorRT takes fp8 only in quantization")
 
 

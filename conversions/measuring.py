@@ -8,7 +8,7 @@ import numpy as np
 from conversions import backends, checking, planning
 from conversions.conversion import Conversion
 from conversions.source import Source
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import F32, Array
 from plan.precision.keeping import Peaks
@@ -36,12 +36,12 @@ def peaks(
         for value, tensor in part.tensors.items():  # what an op is made of comes just before it
             if tensor.made is not None:
                 found[value] = max(found.get(value, 0), seen[part, tensor.made.name])
-            if (op := value.op) and op.attrs.get("in_attention"):
+            if (product := value.made_by(o.MatMul)) and product.kind.in_attention:
                 scores = max(scores, found.get(value, 0))
-            elif op and op.name == n.ATTENTION:
-                found[op], scores = scores, 0.0
+            elif attention := value.made_by(o.Attention):
+                found[attention], scores = scores, 0.0
     for op in program.graph.body.walk():
-        if op.name in n.MOVES:  # it may have no layer of its own
+        if op.is_a(o.Move):  # it may have no layer of its own
             found.setdefault(op.result, found.get(op.operands[0], 0))
     return found
 

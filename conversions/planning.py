@@ -9,7 +9,7 @@ from conversions.conversion import Conversion
 from hlo2trt.errors import Cause, UnsupportedError
 from hlo2trt.options import Options
 from plan.analysis.facts import Facts
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Origin
 from plan.graph.types import F32
 from plan.precision.attention import unfused
@@ -51,15 +51,16 @@ def plan(
     if crashing := [op for part in conversions for op in _layers_beside_loops(part)]:
         planned = attempt({*by_definition, *crashing})
         note = unfused("its engine has a loop or branch")
-        planned.notes = {(op.origin, note): None for op in crashing if op.attrs["scores"] == F32}
+        planned.notes = {(op.origin, note): None for op in crashing if op.kind.scores == F32}
     return planned
 
 
-def _layers_beside_loops(conversion: Conversion) -> list[Op]:
+def _layers_beside_loops(conversion: Conversion) -> list[Op[o.Attention]]:
     """The builder crashes on an attention layer before or after a loop or a conditional."""
     if not any(cost.has_control_flow for cost in conversion.costs.values()):
         return []
-    return [op for op in conversion.costs if op.attrs.get("as_layer")]
+    attentions = (op.result.made_by(o.Attention) for op in conversion.costs)
+    return [op for op in attentions if op and op.kind.as_layer]
 
 
 def _plan(
@@ -103,14 +104,14 @@ def _forced(program: Program, options: Options) -> dict[Op, str]:
     return {
         op: "the options force it into the fallback"
         for op in (program.graph.body.ops if names else ())
-        if op.name not in (n.CONSTANT, n.SIZES, n.IOTA)
+        if not op.is_a(o.Constant, o.Sizes, o.Iota)
         and names & _names_within(op, program.graph.facts)
     }
 
 
 def _names_within(op: Op, facts: Facts) -> set[str | None]:
     """Its own, the one that the user wrote, and those of the ops that it was raised from."""
-    definition = expand(op, DEFINITIONS, facts) if op.name in n.RAISED else None
+    definition = expand(op, DEFINITIONS, facts) if op.is_a(o.Raised) else None
     regions = [definition.region] if definition else op.regions
     inner = (_names_within(each, facts) for region in regions for each in region.ops)
     return {op.name, op.origin.op}.union(*inner)
@@ -124,7 +125,7 @@ def _check_allowed(
         causes = {
             (op.origin, refused[op]): refusal(op, refused[op])
             for op in ops
-            if op.name != n.CONSTANT or len(ops) == 1
+            if not op.is_a(o.Constant) or len(ops) == 1
         }
         advice = _USE_A_BUNDLE if single_engine else "Allow `fallback` to run such ops in XLA."
         raise UnsupportedError.because(*causes.values(), advice=advice)

@@ -10,7 +10,7 @@ from conversions.source import Source
 from hlo2trt.manifest import Manifest, Segment, Target
 from hlo2trt.report import Plan, PlannedOp, PlannedSegment
 from hlo2trt.version import __version__
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.printing import as_text
 from plan.graph.ssa import Op
 
@@ -60,7 +60,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
             layers.update(
                 kind(network.get_layer(index)).name for index in range(network.num_layers)
             )
-        raised = [x.name for op in segment.ops for x in op.walk() if x.name in n.RAISED]
+        raised = [x.name for op in segment.ops for x in op.walk() if x.is_a(o.Raised)]
         segments.append(
             PlannedSegment(
                 backend=spec.backend,
@@ -74,7 +74,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
                         lines if op.origin.file == source.name else [],
                     )
                     for op in segment.ops
-                    if op.name not in (n.CONSTANT, n.SIZES)
+                    if not op.is_a(o.Constant, o.Sizes)
                 ],
                 patterns=Counter(name.removeprefix("hlo2trt.") for name in raised),
                 layers=layers,

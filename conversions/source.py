@@ -12,8 +12,8 @@ import numpy as np
 from hlo2trt.options import Options
 from hlo2trt.report import Argument
 from plan.analysis.bounds import dim_names
-from plan.graph.module import Module
-from plan.graph.ssa import Op, Region, Value
+from plan.graph.module import Module, Written, written
+from plan.graph.ssa import Region, Value
 from plan.graph.types import UNKNOWN, Array
 from plan.limits import Limits
 from plan.program import inputs_of
@@ -78,7 +78,7 @@ def fingerprint(source: Source) -> str:
     def used(values: Sequence[Value]) -> list[int]:
         return [numbers[value] for value in values]
 
-    def described(op: Op) -> Any:
+    def described(op: Written) -> Any:
         return op.name, used(op.operands), plain(op.attrs), plain(op.regions), defined(op.results)
 
     def plain(item: Any) -> Any:
@@ -87,7 +87,7 @@ def fingerprint(source: Source) -> str:
         if isinstance(item, tuple | list):
             return [*map(plain, item)]
         if isinstance(item, Region):
-            return defined(item.arguments), [*map(described, item.ops)], used(item.results)
+            return defined(item.arguments), [*map(described, written(item))], used(item.results)
         if isinstance(item, np.ndarray):
             arrays.append(item if any(item.strides) else item.flat[:1])
             return spelled(item.dtype), item.shape, any(item.strides)

@@ -9,7 +9,7 @@ from hlo2trt.options import Options
 from plan.analysis.bounds import Input, InputBounds
 from plan.analysis.equalities import Requirement
 from plan.analysis.graph import Graph
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.module import Module
 from plan.graph.ssa import Op, Value
 from plan.limits import Limits
@@ -19,9 +19,10 @@ from plan.precision.mixed import in_half, uses_half
 from plan.precision.positions_first import positions_first
 from plan.raising import PATTERNS, convolution
 from plan.simplify import emit, slices, transposes
-from plan.simplify.builder import Rules, active
+from plan.simplify.builder import active
 from plan.simplify.canonical import canonical
 from plan.simplify.driver import BASIC, Rebuild
+from plan.simplify.rules import Rules
 
 
 @dataclass
@@ -103,9 +104,9 @@ def _names(given: list[str] | None, count: int, prefix: str) -> list[str]:
 _FAST_TOP_K = Rules()
 
 
-@_FAST_TOP_K.on(n.TOP_K)
-def _in_any_order(op: Op, x: Value) -> Sequence[Value] | None:
-    if not op.attrs["exact"]:
+@_FAST_TOP_K.on(o.TopK)
+def _in_any_order(op: Op[o.TopK], x: Value) -> Sequence[Value] | None:
+    if not op.kind.exact:
         return None
     active.get().depart("Ties and NaN come in any order, as the options ask.")
     return emit.top_k(x, op.result.shape[-1], exact=False)

@@ -16,7 +16,7 @@ from conversions.emulations import (
     sorting,
     windows,
 )
-from plan.simplify.builder import Rules
+from plan.simplify.rules import Rules
 
 EMULATIONS = Rules(
     *(family.rules for family in (conversions, integers, bits, floats, mathematics, random)),

@@ -1,21 +1,26 @@
 """Bit operations, from division by powers of two and small tables."""
 
 import operator
+from typing import Any
 
 import numpy as np
 
 from conversions.emulations.conversions import LOWEST_I64
 from conversions.emulations.integers import one_if_negative
 from conversions.tensors import carrier
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BOOL, I32, I64, Array, DType, bit_width, integer_type
 from plan.simplify import emit
-from plan.simplify.builder import Rules
 from plan.simplify.emit import range_of
+from plan.simplify.rules import Rules
 
 rules = Rules()
-_OPERATORS = {n.AND: operator.and_, n.OR: operator.or_, n.XOR: operator.xor}
+_OPERATORS: dict[type[o.Kind], Any] = {
+    o.And: operator.and_,
+    o.Or: operator.or_,
+    o.Xor: operator.xor,
+}
 
 
 def powers_of_two(count: int, dtype: DType, step: int = 1) -> Array:
@@ -32,7 +37,7 @@ def _nibbles(x: Value, count: int) -> Value:
 
 
 def _total(digits: Value) -> Value:
-    return emit.reshape(emit.reduce(n.ADD, digits, [digits.rank - 1]), digits.shape[:-1])
+    return emit.reshape(emit.reduce(o.Add, digits, [digits.rank - 1]), digits.shape[:-1])
 
 
 def _as(x: Value, *, signed: bool) -> Value:
@@ -41,12 +46,12 @@ def _as(x: Value, *, signed: bool) -> Value:
     return emit.convert(same, carrier(same.dtype))
 
 
-@rules.on(n.NOT)
+@rules.on(o.Not)
 def complement(op: Op, x: Value) -> Value | None:
     return None if x.dtype == BOOL else -1 - x
 
 
-@rules.on(n.AND, n.OR, n.XOR)
+@rules.on(o.And, o.Or, o.Xor)
 def with_a_run_of_ones(op: Op, x: Value, constant: Value) -> Value | None:
     if x.dtype == BOOL or (mask := constant.scalar) is None:
         return None
@@ -63,16 +68,16 @@ def with_a_run_of_ones(op: Op, x: Value, constant: Value) -> Value | None:
         )
     else:
         both = emit.floor_divide(emit.modulo(x, end) if end else x, low) * low
-    return both if op.name == n.AND else x + mask - (both if op.name == n.OR else both * 2)
+    return both if op.is_a(o.And) else x + mask - (both if op.is_a(o.Or) else both * 2)
 
 
-@rules.on(n.AND, n.OR, n.XOR)
+@rules.on(o.And, o.Or, o.Xor)
 def by_table(op: Op, a: Value, b: Value) -> Value | None:
     if a.dtype == BOOL:
         return None
     span = range_of(a) | range_of(b)
     count = max(-(-(bit_width(a.dtype) if span.lo < 0 else span.hi.bit_length()) // 4), 1)
-    table = [_OPERATORS[op.name](high, low) for high in range(16) for low in range(16)]
+    table = [_OPERATORS[type(op.kind)](high, low) for high in range(16) for low in range(16)]
     digits = emit.look_up(table, _nibbles(a, count) * 16 + _nibbles(b, count), a.dtype)
     result = _total(digits * emit.constant(powers_of_two(count, a.dtype, 4)))
     return result if span.lo < 0 else emit.assume(result, 0, 2 ** span.hi.bit_length() - 1)
@@ -87,7 +92,7 @@ def _amount(count: Value) -> Value:
     )
 
 
-@rules.on(n.SHIFT_LEFT)
+@rules.on(o.ShiftLeft)
 def shift_left(op: Op, x: Value, count: Value) -> Value:
     wide = carrier(x.dtype)
     factors = np.append(powers_of_two(bit_width(x.dtype), wide), np.zeros(1, wide))
@@ -105,12 +110,12 @@ def _halved(x: Value, times: Value) -> Value:
     return x - negative
 
 
-@rules.on(n.SHIFT_RIGHT_SIGNED)
+@rules.on(o.ShiftRightSigned)
 def shift_right_arithmetic(op: Op, x: Value, count: Value) -> Value:
     return emit.convert(_halved(_as(x, signed=True), _amount(count)), x.dtype)
 
 
-@rules.on(n.SHIFT_RIGHT)
+@rules.on(o.ShiftRight)
 def shift_right_logical(op: Op, x: Value, count: Value) -> Value:
     wide, amount = _as(x, signed=False), _amount(count)
     if range_of(wide).lo >= 0:
@@ -121,14 +126,14 @@ def shift_right_logical(op: Op, x: Value, count: Value) -> Value:
     return emit.convert(emit.select(amount.equals(0), wide, shifted), x.dtype)
 
 
-@rules.on(n.POPCNT)
+@rules.on(o.PopulationCount)
 def population_count(op: Op, x: Value) -> Value:
     digits = _nibbles(_as(x, signed=False), -(-bit_width(x.dtype) // 4))
     counts = emit.look_up([digit.bit_count() for digit in range(16)], digits, I32)
     return emit.convert(_total(counts), x.dtype)
 
 
-@rules.on(n.CLZ)
+@rules.on(o.LeadingZeros)
 def leading_zeros(op: Op, x: Value) -> Value:
     bits, signed = bit_width(x.dtype), emit.convert(_as(x, signed=True), I64)
     above = emit.reshape(signed, (*x.shape, 1)) < emit.constant(powers_of_two(bits - 1, I64))

@@ -5,17 +5,18 @@ That is safe, as no converted op can fault, and a loop in a branch that is not t
 
 from collections.abc import Sequence
 
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Region, Value
 from plan.graph.types import BOOL
 from plan.simplify import emit
-from plan.simplify.builder import Rules, active
+from plan.simplify.builder import active
 from plan.simplify.driver import Rebuild
+from plan.simplify.rules import Rules
 
 rules = Rules()
 
 
-@rules.on(n.CASE)
+@rules.on(o.Case)
 def by_selection(op: Op, index: Value) -> Sequence[Value]:
     inliner = _Inliner()
     inliner.values.update(active.get().stand_ins)
@@ -28,9 +29,9 @@ class _Inliner(Rebuild):
         self._taken = emit.full((), True, BOOL)
 
     def op(self, op: Op) -> Sequence[Value]:
-        if op.name == n.CASE:
+        if op.is_a(o.Case):
             return self._selected(self.values[op.operands[0]], op.regions)
-        if op.name != n.WHILE:
+        if not op.is_a(o.While):
             return super().op(op)
         (condition, body), taken = op.regions, self._taken
         return emit.loop(

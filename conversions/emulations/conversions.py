@@ -1,7 +1,7 @@
 """Conversions: integers wrap, floats saturate, and NaN becomes 0, as in XLA."""
 
 from conversions.tensors import carrier
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import (
     BOOL,
@@ -18,8 +18,8 @@ from plan.graph.types import (
 )
 from plan.raising.definitions import widened
 from plan.simplify import emit
-from plan.simplify.builder import Rules
 from plan.simplify.emit import range_of
+from plan.simplify.rules import Rules
 
 rules = Rules()
 LOWEST_I64 = -(2**63)
@@ -27,7 +27,7 @@ LOWEST_I64 = -(2**63)
 
 def truncated(x: Value, dtype: DType) -> Value:
     """A float that is known to fit, as an integer."""
-    return emit.elementwise(n.CONVERT, x, dtype=dtype, fits=True)
+    return emit.op(o.Convert(dtype, fits=True), x)
 
 
 def uses_top_bit(x: Value) -> bool:
@@ -35,12 +35,12 @@ def uses_top_bit(x: Value) -> bool:
     return x.dtype == U64 and range_of(x).hi >= 2**63
 
 
-@rules.on(n.CONVERT)
+@rules.on(o.Convert)
 def to_boolean(op: Op, x: Value) -> Value | None:
     return ~x.equals(0) if op.result.dtype == BOOL and x.dtype != F8 else None
 
 
-@rules.on(n.CONVERT)
+@rules.on(o.Convert)
 def wrap_around(op: Op, x: Value) -> Value | None:
     dtype = op.result.dtype
     if not is_integer(x.dtype) or not is_integer(dtype) or dtype in (I32, I64, U64):
@@ -56,10 +56,10 @@ def wrap_around(op: Op, x: Value) -> Value | None:
     return emit.convert(emit.modulo(wide - start, period) + span.lo, dtype)
 
 
-@rules.on(n.CONVERT)
-def saturate(op: Op, x: Value) -> Value | None:
+@rules.on(o.Convert)
+def saturate(op: Op[o.Convert], x: Value) -> Value | None:
     dtype = op.result.dtype
-    if not is_float(x.dtype) or not is_integer(dtype) or op.attrs.get("fits"):
+    if not is_float(x.dtype) or not is_integer(dtype) or op.kind.fits:
         return None
     x, span, wide = widened(x), full_range(dtype), carrier(dtype)
     too_large = x >= float(span.hi + 1)
@@ -75,7 +75,7 @@ def saturate(op: Op, x: Value) -> Value | None:
     return emit.select(too_large, span.hi, number)
 
 
-@rules.on(n.CONVERT)
+@rules.on(o.Convert)
 def unsigned_to_float(op: Op, x: Value) -> Value | None:
     """Halves a large number, keeping its last bit so that it still rounds the right way."""
     if not is_float(op.result.dtype) or not uses_top_bit(x):

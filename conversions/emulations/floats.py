@@ -6,12 +6,13 @@ import ml_dtypes
 import numpy as np
 
 from conversions.emulations.conversions import truncated
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import F32, I32, I64, DType, bit_width, is_float
 from plan.raising.definitions import widened
 from plan.simplify import emit
-from plan.simplify.builder import Rules, active
+from plan.simplify.builder import active
+from plan.simplify.rules import Rules
 
 rules = Rules()
 
@@ -42,7 +43,7 @@ class _Format:
     def split(self, x: Value) -> tuple[Value, Value]:
         """An index into `powers`, and the significand as an integer. Zeros for infinity and NaN."""
         size, last = emit.select(is_finite(x), abs(widened(x)), 0), len(self.powers) - 1
-        log = emit.elementwise(n.LOG, emit.select(size < self.tiny, self.tiny, size))
+        log = emit.elementwise(o.Log(), emit.select(size < self.tiny, self.tiny, size))
         guess = truncated(log * (1 / math.log(2)) + (0.5 - math.log2(self.tiny)), I32)
         guess = emit.minimum(emit.maximum(guess, 0), last)  # the index, or one more
         index = emit.maximum(guess - emit.convert(size < self._power(guess), I32), 0)
@@ -79,7 +80,7 @@ def ordered_bits(x: Value) -> Value:
     return emit.select(is_negative(x), -1 - bits, bits)
 
 
-@rules.on(n.BITCAST)
+@rules.on(o.Bitcast)
 def bitcast(op: Op, x: Value) -> Value:
     dtype = op.result.dtype
     active.get().depart("TensorRT cannot see or keep the sign and payload of a NaN.")
@@ -97,13 +98,11 @@ def bitcast(op: Op, x: Value) -> Value:
     return emit.select(signed < 0, -number, number)
 
 
-@rules.on(n.COMPARE)
-def comparison(op: Op, a: Value, b: Value) -> Value | None:
-    direction = op.attrs["direction"]
-    if op.attrs["total_order"]:
-        return emit.elementwise(
-            op.name, ordered_bits(a), ordered_bits(b), direction=direction, total_order=False
-        )
+@rules.on(o.Compare)
+def comparison(op: Op[o.Compare], a: Value, b: Value) -> Value | None:
+    direction = op.kind.direction
+    if op.kind.total_order:
+        return emit.elementwise(o.Compare(direction), ordered_bits(a), ordered_bits(b))
     if direction == "NE":
         return ~a.equals(b)
     if direction in ("LE", "GE"):
@@ -111,14 +110,14 @@ def comparison(op: Op, a: Value, b: Value) -> Value | None:
     return None
 
 
-@rules.on("stablehlo.reduce_precision")
-def reduce_precision(op: Op, x: Value) -> Value:
+@rules.on(o.ReducePrecision)
+def reduce_precision(op: Op[o.ReducePrecision], x: Value) -> Value:
     form = _Format(x.dtype)
     bits = emit.convert(form.magnitude_bits(x), I64)
-    if (last := form.unit >> min(op.attrs["mantissa_bits"], 64)) > 1:  # round to even
+    if (last := form.unit >> min(op.kind.mantissa_bits, 64)) > 1:  # round to even
         bias = emit.modulo(emit.floor_divide(bits, last), 2) + (last // 2 - 1)
         bits = emit.floor_divide(bits + bias, last) * last
-    middle, reach = len(form.powers) // 2, 2 ** (min(op.attrs["exponent_bits"], 32) - 1) - 1
+    middle, reach = len(form.powers) // 2, 2 ** (min(op.kind.exponent_bits, 32) - 1) - 1
     if reach < middle:
         exponent = emit.floor_divide(bits, form.unit)
         bits = emit.select(exponent > middle + reach, form.infinity, bits)
@@ -127,7 +126,7 @@ def reduce_precision(op: Op, x: Value) -> Value:
     return emit.select(emit.is_nan(x), x, with_sign_of(number, x))
 
 
-@rules.on(n.REMAINDER)
+@rules.on(o.Remainder)
 def remainder(op: Op, a: Value, b: Value) -> Value:
     """Exact: long division of the significands, as many bits at a time as an i64 has room for."""
     form = _Format(a.dtype)

@@ -2,12 +2,12 @@
 
 from conversions.emulations.conversions import LOWEST_I64, uses_top_bit
 from conversions.tensors import carrier
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BOOL, I32, I64, U64, full_range, is_integer, is_whole
 from plan.simplify import emit
-from plan.simplify.builder import Rules
 from plan.simplify.emit import range_of
+from plan.simplify.rules import Rules
 
 rules = Rules()
 _OPPOSITE = {"NE": "EQ", "GE": "LT", "LE": "GT"}
@@ -24,16 +24,16 @@ def _in_signed_order(x: Value) -> Value:
     return emit.convert(x, I64) + LOWEST_I64
 
 
-@rules.on(n.COMPARE, n.MAXIMUM, n.MINIMUM)
+@rules.on(o.Compare, o.Maximum, o.Minimum)
 def unsigned_order(op: Op, a: Value, b: Value) -> Value | None:
     if not (uses_top_bit(a) or uses_top_bit(b)):
         return None
-    if op.name == n.COMPARE:
-        return emit.elementwise(op.name, *map(_in_signed_order, (a, b)), **op.attrs)
-    return emit.select(a > b if op.name == n.MAXIMUM else a < b, a, b)
+    if op.is_a(o.Compare):
+        return emit.elementwise(op.kind, *map(_in_signed_order, (a, b)))
+    return emit.select(a > b if op.is_a(o.Maximum) else a < b, a, b)
 
 
-@rules.on(n.DIVIDE)
+@rules.on(o.Divide)
 def unsigned_quotient(op: Op, a: Value, b: Value) -> Value | None:
     """Divides half the dividend, which leaves the quotient short by at most one."""
     if not (uses_top_bit(a) or uses_top_bit(b)):
@@ -45,18 +45,18 @@ def unsigned_quotient(op: Op, a: Value, b: Value) -> Value | None:
     return emit.select(b.equals(0), full_range(U64).hi, quotient)
 
 
-@rules.on(n.SIGN)
+@rules.on(o.Sign)
 def unsigned_sign(op: Op, x: Value) -> Value | None:
     return emit.convert(~x.equals(0), U64) if uses_top_bit(x) else None
 
 
-@rules.on(n.REMAINDER)
+@rules.on(o.Remainder)
 def remainder(op: Op, a: Value, b: Value) -> Value | None:
     """Truncating the quotient gives it the dividend's sign, and `a` itself for a divisor of 0."""
     return a - a / b * b if is_integer(a.dtype) else None
 
 
-@rules.on(n.POWER)
+@rules.on(o.Power)
 def power(op: Op, base: Value, exponent: Value) -> Value | None:
     """By squaring. A negative power is 0 unless the base is 1 or -1."""
     if not is_integer(base.dtype):
@@ -77,27 +77,27 @@ def power(op: Op, base: Value, exponent: Value) -> Value | None:
     return emit.select((exponent < 0) & ~abs(base).equals(1), 0, result)
 
 
-@rules.on(n.ADD, n.SUBTRACT, n.MULTIPLY, n.DIVIDE, n.FLOOR_DIVIDE, n.NEGATE, n.ABS, n.SIGN)
-@rules.on(n.MAXIMUM, n.MINIMUM, n.AND, n.OR, n.XOR, n.NOT)
+@rules.on(o.Add, o.Subtract, o.Multiply, o.Divide, o.FloorDivide, o.Negate, o.Abs, o.Sign)
+@rules.on(o.Maximum, o.Minimum, o.And, o.Or, o.Xor, o.Not)
 def in_carrier_type(op: Op, *operands: Value) -> Value | None:
     dtype = op.result.dtype
     if carrier(dtype) == dtype:
         return None
     wide = [emit.convert(x, carrier(dtype)) for x in operands]
-    return emit.convert(emit.elementwise(op.name, *wide), dtype)
+    return emit.convert(emit.elementwise(op.kind, *wide), dtype)
 
 
-@rules.on(n.FLOOR_DIVIDE)
+@rules.on(o.FloorDivide)
 def floored_quotient(op: Op, a: Value, b: Value) -> Value:
     """TensorRT's FLOOR_DIV rounds large integers as f32 would, so this truncates and corrects."""
     negative = one_if_negative(a)
-    return emit.elementwise(n.DIVIDE, a + negative, b, guarded=True) - negative
+    return emit.elementwise(o.Divide(guarded=True), a + negative, b) - negative
 
 
-@rules.on(n.DIVIDE)
-def guarded_quotient(op: Op, a: Value, b: Value) -> Value | None:
+@rules.on(o.Divide)
+def guarded_quotient(op: Op[o.Divide], a: Value, b: Value) -> Value | None:
     """As XLA: x / 0 is -1, and the lowest number divided by -1 is itself."""
-    if not is_integer(a.dtype) or op.attrs.get("guarded"):
+    if not is_integer(a.dtype) or op.kind.guarded:
         return None
     overflows = -1 in range_of(b) and full_range(a.dtype).lo in range_of(a)
     if 0 not in range_of(b) and not overflows:
@@ -105,22 +105,22 @@ def guarded_quotient(op: Op, a: Value, b: Value) -> Value | None:
     by_zero = b.equals(0)
     unsafe = by_zero | (b.equals(-1) & a.equals(full_range(a.dtype).lo))
     return emit.select(
-        by_zero, -1, emit.elementwise(n.DIVIDE, a, emit.select(unsafe, 1, b), guarded=True)
+        by_zero, -1, emit.elementwise(o.Divide(guarded=True), a, emit.select(unsafe, 1, b))
     )
 
 
-@rules.on(n.COMPARE)
-def comparison(op: Op, a: Value, b: Value) -> Value | None:
-    direction = op.attrs["direction"]
+@rules.on(o.Compare)
+def comparison(op: Op[o.Compare], a: Value, b: Value) -> Value | None:
+    direction = op.kind.direction
     if not is_whole(a.dtype):
         return None
     if a.dtype == BOOL and direction not in ("EQ", "NE"):
-        return emit.elementwise(op.name, emit.convert(a, I32), emit.convert(b, I32), **op.attrs)
+        return emit.elementwise(op.kind, emit.convert(a, I32), emit.convert(b, I32))
     if direction in _OPPOSITE:
-        return ~emit.elementwise(op.name, a, b, direction=_OPPOSITE[direction], total_order=False)
+        return ~emit.elementwise(o.Compare(_OPPOSITE[direction]), a, b)
     return None
 
 
-@rules.on(n.SUBTRACT)
+@rules.on(o.Subtract)
 def boolean_difference(op: Op, a: Value, b: Value) -> Value | None:
     return a ^ b if a.dtype == BOOL else None

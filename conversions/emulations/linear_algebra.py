@@ -1,19 +1,21 @@
 """Integer products, every convolution that the layers do not take as it is, and small solvers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from conversions.emulations.conversions import truncated
 from conversions.emulations.windows import windows_of
 from conversions.tensors import Refusal, carrier
 from plan.analysis.expressions import bounds, ceil_divide, static
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BF16, BOOL, F32, I32, is_whole
 from plan.graph.windows import Window
 from plan.raising.definitions import biased_convolution, widened
 from plan.simplify import emit
-from plan.simplify.builder import Rules
 from plan.simplify.emit import range_of
+from plan.simplify.rules import Rules
 
 rules = Rules()
 _EXACT_SUM, _EXACT_FACTOR = 2**24, 2**11
@@ -21,7 +23,7 @@ _EXACT_SUM, _EXACT_FACTOR = 2**24, 2**11
 _LARGEST_SOLVED = 1024
 
 
-@rules.on(n.MATMUL)
+@rules.on(o.MatMul)
 def integer_product(op: Op, a: Value, b: Value) -> Value | None:
     dtype, depth = a.dtype, a.shape[-1]
     if not is_whole(dtype):
@@ -32,7 +34,7 @@ def integer_product(op: Op, a: Value, b: Value) -> Value | None:
     if max(sizes) > _EXACT_FACTOR or run < 64:
         columns = emit.reshape(emit.convert(a, wide), (*a.shape, 1))
         terms = columns * emit.reshape(emit.convert(b, wide), (*b.shape[:-2], 1, *b.shape[-2:]))
-        total = emit.reduce(n.ADD, terms, [a.rank - 1])
+        total = emit.reduce(o.Add, terms, [a.rank - 1])
     elif bounds(depth).hi <= run:
         total = truncated(emit.matmul(emit.convert(a, F32), emit.convert(b, F32)), wide)
     else:  # in runs short enough for f32
@@ -43,19 +45,20 @@ def integer_product(op: Op, a: Value, b: Value) -> Value | None:
         )
         a = emit.move_axis(emit.reshape(a, (*a.shape[:-1], runs, run)), -2, -3)
         b = emit.reshape(b, (*b.shape[:-2], runs, run, b.shape[-1]))
-        total = emit.reduce(n.ADD, truncated(emit.matmul(a, b), wide), [a.rank - 3])
+        total = emit.reduce(o.Add, truncated(emit.matmul(a, b), wide), [a.rank - 3])
     return emit.convert(emit.reshape(total, op.result.shape), dtype)
 
 
-def _again(op: Op, operands: list[Value], window: Window, **changes: object) -> Value:
-    attrs = {**op.attrs, **window.attrs, "input_dilations": (1,) * len(window.sizes), **changes}
-    shape = (*op.result.shape[:2], *[1] * (operands[0].rank - op.result.rank), *op.result.shape[2:])
-    return emit.reshape(emit.op(op.name, operands, shape, **attrs), op.result.shape)
+def _again(
+    op: Op[o.Convolving], operands: list[Value], window: Window, spread: tuple[int, ...] = ()
+) -> Value:
+    kind = replace(op.kind, window=window, input_dilations=spread or (1,) * len(window.sizes))
+    return emit.reshape(emit.op(kind, *operands), op.result.shape)
 
 
-@rules.on(n.CONVOLUTION, n.BIASED_CONVOLUTION)
-def convolution(op: Op, x: Value, kernel: Value, *affine: Value) -> Value | None:
-    window, spread = Window.of(op.attrs), op.attrs["input_dilations"]
+@rules.on(o.Convolving)
+def convolution(op: Op[o.Convolving], x: Value, kernel: Value, *affine: Value) -> Value | None:
+    window, spread = op.kind.window, op.kind.input_dilations
     amounts = static(window.low + window.high)
     if max(spread, default=1) > 1 and not _is_deconvolution(x, kernel, window):
         return _again(op, [emit.dilate(x, 0, (1, 1, *spread)), kernel, *affine], window)
@@ -70,7 +73,7 @@ def convolution(op: Op, x: Value, kernel: Value, *affine: Value) -> Value | None
             emit.reshape(y, (*y.shape[:2], *ones, *y.shape[2:])) for y in (x, kernel, *affine)
         ]
         window = Window(*map(tuple.__add__, (ones, ones, ones, zeros, zeros), window))
-        return _again(op, planes, window, input_dilations=ones + spread)
+        return _again(op, planes, window, ones + spread)
     return None
 
 
@@ -84,10 +87,10 @@ def _is_deconvolution(x: Value, kernel: Value, window: Window) -> bool:
     return plain and all(0 <= amount < size for amount, size in zip(amounts, sizes))
 
 
-def _as_product(op: Op, x: Value, kernel: Value) -> Value:
-    groups, (batch, channels) = op.attrs["groups"], x.shape[:2]
+def _as_product(op: Op[o.Convolving], x: Value, kernel: Value) -> Value:
+    groups, (batch, channels) = op.kind.groups, x.shape[:2]
     idle = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0))
-    window = Window(*map(tuple.__add__, idle, Window.of(op.attrs)))
+    window = Window(*map(tuple.__add__, idle, op.kind.window))
     patches = windows_of(x, 0, window, range(2, x.rank))
     positions, offsets = patches.shape[1:]
     depth = channels // groups * offsets
@@ -111,19 +114,19 @@ def _mirrored(x: Value) -> Value:
     return emit.move_axis(x, -1, -2)
 
 
-@rules.on("stablehlo.triangular_solve")
-def triangular_solve(op: Op, a: Value, b: Value) -> Value:
+@rules.on(o.TriangularSolve)
+def triangular_solve(op: Op[o.TriangularSolve], a: Value, b: Value) -> Value:
     """Forward substitution, after turning the problem into one on the left with a lower matrix."""
-    left, transposed = op.attrs["left_side"], op.attrs["transpose"] != "NO_TRANSPOSE"
+    left, transposed = op.kind.left_side, op.kind.transpose != "NO_TRANSPOSE"
     turned = transposed == left
     a, b = widened(_mirrored(a) if turned else a), widened(b if left else _mirrored(b))
-    backward = [] if op.attrs["lower"] != turned else [a.rank - 2]
+    backward = [] if op.kind.lower != turned else [a.rank - 2]
     a = emit.reverse(a, backward + [a.rank - 1] * len(backward))
     rows, _ = _rows_and_columns(a)
 
     def step(index: Value, x: Value) -> list[Value]:
         column, solved = _line(a, index, -1), _line(x, index, -2)
-        if not op.attrs["unit_diagonal"]:
+        if not op.kind.unit_diagonal:
             solved /= _line(column, index, -2)
         return [
             emit.select(rows > index, x - column * solved, emit.select(rows < index, x, solved))
@@ -133,19 +136,19 @@ def triangular_solve(op: Op, a: Value, b: Value) -> Value:
     return emit.convert(x if left else _mirrored(x), op.result.dtype)
 
 
-@rules.on("stablehlo.cholesky")
-def cholesky(op: Op, a: Value) -> Value:
+@rules.on(o.Cholesky)
+def cholesky(op: Op[o.Cholesky], a: Value) -> Value:
     """As XLA: the other triangle is 0, and a matrix that is not positive definite gives NaN."""
-    lower = op.attrs["lower"]
+    lower = op.kind.lower
     rows, columns = _rows_and_columns(a)
 
     def step(index: Value, x: Value) -> list[Value]:
         column = _line(x, index, -1)
-        column /= emit.elementwise(n.SQRT, _line(column, index, -2))
+        column /= emit.elementwise(o.Sqrt(), _line(column, index, -2))
         rest = emit.select(columns > index, x - column * _mirrored(column), x)
         return [emit.select(columns.equals(index), column, rest)]
 
     (x,) = emit.repeat(a.shape[-1], step, [widened(a if lower else _mirrored(a))])
     x = emit.select(rows >= columns, x, 0)
-    x = emit.select(emit.reduce(n.OR, emit.is_nan(x), [x.rank - 2, x.rank - 1]), np.nan, x)
+    x = emit.select(emit.reduce(o.Or, emit.is_nan(x), [x.rank - 2, x.rank - 1]), np.nan, x)
     return emit.convert(x if lower else _mirrored(x), a.dtype)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from conversions.tensors import Refusal
 from plan.analysis.expressions import Dim, Shape, ceil_divide, product, static
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.shapes import replaced
 from plan.graph.ssa import Op, Value
 from plan.graph.types import U32, U64, bit_width, integer_type
 from plan.simplify import emit
-from plan.simplify.builder import Rules
+from plan.simplify.rules import Rules
 
 rules = Rules()
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -16,9 +17,9 @@ _THREEFRY_PARITY = 0x1BD11BDA
 _PHILOX_FACTORS, _PHILOX_KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
 
 
-@rules.on("stablehlo.rng_bit_generator")
-def random_bits(op: Op, state: Value) -> list[Value]:
-    output, threefry = op.results[1], op.attrs["algorithm"] == "THREE_FRY"
+@rules.on(o.RandomBits)
+def random_bits(op: Op[o.RandomBits], state: Value) -> list[Value]:
+    output, threefry = op.results[1], op.kind.algorithm == "THREE_FRY"
     if state.dtype != U64 or state.shape not in ([(2,)] if threefry else [(2,), (3,)]):
         raise Refusal("its state is not laid out as XLA's is")
     words = [emit.narrow(state, 0, at, 1) for at in range(2 if state.shape == (2,) else 3)]
@@ -26,7 +27,7 @@ def random_bits(op: Op, state: Value) -> list[Value]:
     counter, bits = (_threefry if threefry else _philox)(words, output.shape, wide=width == 64)
     bits = emit.convert(bits, integer_type(width, signed=False))
     following = emit.concatenate([words[0], *counter[: len(words) - 1]], 0)
-    return [following, emit.elementwise(n.BITCAST, bits, dtype=output.dtype)]
+    return [following, emit.elementwise(o.Bitcast(output.dtype), bits)]
 
 
 def _halves(x: Value) -> list[Value]:
@@ -39,8 +40,8 @@ def _joined(low: Value, high: Value) -> Value:
 
 def _interleaved(parts: Sequence[Value], axis: int, length: Dim) -> Value:
     shape = parts[0].shape
-    columns = [emit.reshape(part, emit.replaced(shape, axis, shape[axis], 1)) for part in parts]
-    merged = emit.replaced(shape, axis, shape[axis] * len(parts))
+    columns = [emit.reshape(part, replaced(shape, axis, shape[axis], 1)) for part in parts]
+    merged = replaced(shape, axis, shape[axis] * len(parts))
     return emit.narrow(emit.reshape(emit.concatenate(columns, axis + 1), merged), axis, 0, length)
 
 
@@ -49,7 +50,7 @@ def _threefry(words: list[Value], shape: Shape, *, wide: bool) -> tuple[list[Val
         raise Refusal("the layout of Threefry's bits depends on sizes that are not fixed")
     even = [axis for axis, size in enumerate(sizes) if size % 2 == 0]
     axis = even[0] if even else sizes.index(max(sizes))
-    half = sizes if wide else emit.replaced(sizes, axis, ceil_divide(sizes[axis], 2))
+    half = sizes if wide else replaced(sizes, axis, ceil_divide(sizes[axis], 2))
     keys = _halves(words[0])
     keys.append(keys[0] ^ keys[1] ^ _THREEFRY_PARITY)
     a, b = (x + key for x, key in zip(_halves(words[1] + emit.iota(product(half), U64)), keys))

@@ -7,47 +7,47 @@ import numpy as np
 from conversions.emulations.conversions import uses_top_bit
 from conversions.tensors import carrier
 from plan.analysis.expressions import bounds, ceil_divide
-from plan.graph import names as n
-from plan.graph.bodies import combiner, identity
+from plan.graph import ops as o
+from plan.graph.ops import combiner
+from plan.graph.shapes import replaced
 from plan.graph.ssa import Op, Region, Value
 from plan.graph.types import BOOL, I32, is_float, is_whole
 from plan.raising.definitions import widened
 from plan.simplify import emit, regions
-from plan.simplify.builder import Rules
+from plan.simplify.rules import Rules
 
 rules = Rules()
-_ARITHMETIC, _EXTREMES = (n.ADD, n.MULTIPLY), (n.MAXIMUM, n.MINIMUM)
+_ARITHMETIC, _EXTREMES = (o.Add, o.Multiply), (o.Maximum, o.Minimum)
 
 
 def _summable(x: Value) -> Value:
     return emit.convert(widened(x), carrier(x.dtype)) if is_whole(x.dtype) else widened(x)
 
 
-@rules.on(n.REDUCE)
-def reduce(op: Op, *operands: Value) -> Value | Sequence[Value] | None:
+@rules.on(o.Reduce)
+def reduce(op: Op[o.Reduce], *operands: Value) -> Value | Sequence[Value] | None:
     """The layer does sums, products and extremes of i32, i64 and floats, without a care for NaN."""
-    x, axes, name = operands[0], op.attrs["axes"], combiner(op.regions[0])
-    if x.dtype == BOOL and name in (n.AND, n.OR, n.XOR):
-        count = emit.reduce(n.ADD, emit.convert(~x if name == n.AND else x, I32), axes)
+    x, axes, name = operands[0], op.kind.axes, combiner(op.regions[0])
+    if x.dtype == BOOL and name in (o.And, o.Or, o.Xor):
+        count = emit.reduce(o.Add, emit.convert(~x if name is o.And else x, I32), axes)
         return (
             count.equals(0)
-            if name == n.AND
-            else (emit.modulo(count, 2) if name == n.XOR else count) > 0
+            if name is o.And
+            else (emit.modulo(count, 2) if name is o.Xor else count) > 0
         )
-    if name in _ARITHMETIC:
+    if name and name in _ARITHMETIC:
         wide = _summable(x)
         return None if wide is x else emit.convert(emit.reduce(name, wide, axes), x.dtype)
-    if name not in _EXTREMES or uses_top_bit(x):
+    if not name or name not in _EXTREMES or uses_top_bit(x):
         return _as_a_tree(op, operands)
-    if is_float(x.dtype) and not op.attrs.get("any_nan"):
-        body = [emit.applying(name, x.dtype)]
-        found = emit.op(n.REDUCE, operands, op.result.shape, None, body, axes=axes, any_nan=True)
-        return emit.select(emit.reduce(n.OR, emit.is_nan(x), axes), np.nan, found)
+    if is_float(x.dtype) and not op.kind.any_nan:
+        found = emit.reduce(name, x, axes, any_nan=True)
+        return emit.select(emit.reduce(o.Or, emit.is_nan(x), axes), np.nan, found)
     if carrier(x.dtype) == x.dtype:
         return None
-    limit = min(identity(name, x.dtype), 2**63 - 1)
-    found = emit.elementwise(name, emit.reduce(name, _summable(x), axes), limit)
-    if limit != identity(name, x.dtype):  # only the minimum of no ui64 at all
+    limit = min(name.identity(x.dtype), 2**63 - 1)
+    found = emit.elementwise(name(), emit.reduce(name, _summable(x), axes), limit)
+    if limit != name.identity(x.dtype):  # only the minimum of no ui64 at all
         return emit.select(
             emit.full((), emit.count_along(x, axes), I32) > 0,
             emit.convert(found, x.dtype),
@@ -56,9 +56,9 @@ def reduce(op: Op, *operands: Value) -> Value | Sequence[Value] | None:
     return emit.convert(found, x.dtype)
 
 
-def _as_a_tree(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+def _as_a_tree(op: Op[o.Reduce], operands: Sequence[Value]) -> Sequence[Value]:
     """Combines neighbours until one is left, so the elements keep their order."""
-    count, axes = len(op.results), op.attrs["axes"]
+    count, axes = len(op.results), op.kind.axes
     kept = [axis for axis in range(op.result.rank) if axis not in axes]
     rows, length = emit.count_along(operands[0], kept), emit.count_along(operands[0], axes)
     level = [
@@ -77,12 +77,10 @@ def _as_a_tree(op: Op, operands: Sequence[Value]) -> Sequence[Value]:
     return [emit.reshape(x, op.result.shape) for x in level]
 
 
-@rules.on(n.CUMULATIVE_SUM)
+@rules.on(o.CumulativeSum)
 def cumulative_sum(op: Op, x: Value) -> Value | None:
     wide = _summable(x)
-    return (
-        None if wide is x else emit.convert(emit.op(op.name, [wide], x.shape, **op.attrs), x.dtype)
-    )
+    return None if wide is x else emit.convert(emit.op(op.kind, wide), x.dtype)
 
 
 def scan(
@@ -94,7 +92,7 @@ def scan(
     """
     length, rank = values[0].shape[axis], values[0].rank
     positions = emit.iota(length)
-    shape = emit.replaced((1,) * rank, axis, length)
+    shape = replaced((1,) * rank, axis, length)
     places = emit.reshape(places or positions, shape)
 
     def step(_: Value, distance: Value, *now: Value) -> list[Value]:

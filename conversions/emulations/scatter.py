@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 
 from conversions.emulations.reductions import scan
-from plan.graph import names as n
-from plan.graph.bodies import combiner, replaces
+from plan.graph import ops as o
+from plan.graph.bodies import replaces
+from plan.graph.ops import combiner
 from plan.graph.ssa import Op, Region, Value
 from plan.simplify import emit, regions
-from plan.simplify.builder import Rules
+from plan.simplify.rules import Rules
 
 rules = Rules()
 
 
-@rules.on(n.SCATTER)
-def scatter(op: Op, *operands: Value) -> Sequence[Value] | None:
-    count, body, skips = len(op.results), op.regions[0], op.attrs["skips"]
+@rules.on(o.Scatter)
+def scatter(op: Op[o.Scatter], *operands: Value) -> Sequence[Value] | None:
+    count, body, skips = len(op.results), op.regions[0], op.kind.skips
     targets, rows, updates = operands[:count], operands[count], operands[count + 1 :]
     height = targets[0].shape[0]
-    if not op.attrs["unique"]:
+    if not op.kind.unique:
         return _with_duplicates(targets, rows, updates, body)
     if not replaces(body) or count > 1:
         present = emit.clamped(rows, height - 1) if skips else rows
@@ -53,13 +54,13 @@ def _with_duplicates(
     if replaces(body):
         return apply(targets, differs_from_neighbour(1))
     starts = emit.select(differs_from_neighbour(-1), here, 0)
-    places = here - scan(emit.applying(n.MAXIMUM, here.dtype), [starts], 0)[0]
+    places = here - scan(emit.applying(o.Maximum, here.dtype), [starts], 0)[0]
     if combiner(body):
         updates = list(scan(body, updates, 0, places))
         return apply(targets, differs_from_neighbour(1))
 
     # The body may not be associative, so each round applies at most one update to a row.
-    deepest = emit.reduce(n.MAXIMUM, places, [0])
+    deepest = emit.reduce(o.Maximum, places, [0])
     return emit.loop(
         lambda round_, *_: round_ <= deepest,
         lambda round_, *now: [round_ + 1, *apply(now, places.equals(round_))],

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from conversions.emulations.floats import ordered_bits
 from plan.analysis.expressions import Dim, bounds
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Region, Value
 from plan.graph.types import I32, I64, bit_width, is_float
-from plan.raising import definitions
 from plan.simplify import emit, regions
-from plan.simplify.builder import Rules
+from plan.simplify.lowering.reduction import largest_by_sorting
+from plan.simplify.rules import Rules
 
 rules = Rules()
 LARGEST_K = 3840
@@ -37,22 +37,22 @@ def _places_of_largest(key: Value, k: Dim) -> Value:
     return emit.top_k(distinct, k, exact=False)[1]
 
 
-@rules.on(n.TOP_K)
-def top_k(op: Op, x: Value) -> Sequence[Value] | None:
+@rules.on(o.TopK)
+def top_k(op: Op[o.TopK], x: Value) -> Sequence[Value] | None:
     k = op.result.shape[-1]
     if bounds(k).hi > LARGEST_K or bounds(k).lo < 1:
-        return definitions.top_k(op, x)
-    if not op.attrs["exact"] and (is_float(x.dtype) or x.dtype in (I32, I64)):
+        return largest_by_sorting(x, k)
+    if not op.kind.exact and (is_float(x.dtype) or x.dtype in (I32, I64)):
         return None
     if bounds(x.shape[-1]).hi >= 2**30 or not (key := _as_number(x)):
-        return definitions.top_k(op, x)
+        return largest_by_sorting(x, k)
     places = _places_of_largest(key, k)
     return [_picked(x, places), places]
 
 
-@rules.on(n.SORT)
-def sort(op: Op, *operands: Value) -> list[Value]:
-    axis, comes_first = op.attrs["axis"], op.regions[0]
+@rules.on(o.Sort)
+def sort(op: Op[o.Sort], *operands: Value) -> list[Value]:
+    axis, comes_first = op.kind.axis, op.regions[0]
     rows = [emit.move_axis(x, axis, -1) for x in operands]
     span = bounds(rows[0].shape[-1])
     key = _descending_key(comes_first, rows) if 1 <= span.lo <= span.hi <= LARGEST_K else None
@@ -70,8 +70,8 @@ def _sides(region: Region) -> dict[Value, set[int]]:
 
 def _descending_key(comes_first: Region, rows: Sequence[Value]) -> Value | None:
     """The key, if the comparator is `f(a) < f(b)` or `f(a) > f(b)`."""
-    test, sides = comes_first.results[0].made_by(n.COMPARE), _sides(comes_first)
-    if not test or test.attrs["direction"] not in ("LT", "GT"):
+    test, sides = comes_first.results[0].made_by(o.Compare), _sides(comes_first)
+    if not test or test.kind.direction not in ("LT", "GT"):
         return None
     parities = [{index % 2 for index in sides.get(x, ())} for x in test.operands]
     if parities not in ([{0}, {1}], [{1}, {0}]):
@@ -80,9 +80,9 @@ def _descending_key(comes_first: Region, rows: Sequence[Value]) -> Value | None:
     key, other = regions.apply(keys, [x for x in rows for _ in range(2)])
     if key is not other:
         return None
-    if is_float(key.dtype) and not test.attrs["total_order"]:
+    if is_float(key.dtype) and not test.kind.total_order:
         key = emit.select(key.equals(0), 0, key)
-    ascends = (test.attrs["direction"] == "LT") == (parities[0] == {0})
+    ascends = (test.kind.direction == "LT") == (parities[0] == {0})
     number = _as_number(key)
     return -number if number and ascends else number
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from conversions.emulations.reductions import scan
 from plan.analysis.expressions import Dim, Shape, bounds, product, static
-from plan.graph import names as n
-from plan.graph.bodies import combiner, identity
+from plan.graph import ops as o
+from plan.graph.ops import combiner
 from plan.graph.ssa import Op, Value
 from plan.graph.types import is_float
 from plan.graph.windows import Window, dilated
 from plan.raising.definitions import average_pool
 from plan.raising.reductions import scan_of
 from plan.simplify import emit, regions
-from plan.simplify.builder import Rules
+from plan.simplify.rules import Rules
 
 rules = Rules()
 _LARGEST_POOL = 99_999
@@ -60,54 +60,50 @@ def _is_poolable(x: Value, window: Window) -> bool:
     return plain and bounds(product(window.sizes)).hi <= _LARGEST_POOL
 
 
-def _pooled(name: str, x: Value, window: Window) -> Value:
-    operands, bodies = [x], []
-    if name == n.REDUCE_WINDOW:
-        operands.append(emit.full((), identity(n.MAXIMUM, x.dtype), x.dtype))
-        bodies.append(emit.applying(n.MAXIMUM, x.dtype))
-    return emit.op(name, operands, window.positions(x.shape), None, bodies, **window.attrs)
+def _pooled(op: Op, x: Value, window: Window) -> Value:
+    if op.is_a(o.AveragePool):
+        return emit.op(o.AveragePool(window), x)
+    return emit.reduce_window(o.Maximum, x, window)
 
 
-def _in_pooling_form(op: Op, x: Value, filler: float) -> Value | None:
+def _in_pooling_form(op: Op[o.Windowed], x: Value, filler: float) -> Value | None:
     """[batch, channels, two or three axes], padded by less than the window."""
-    window = Window.of(op.attrs)
+    window = op.kind.window
     amounts, axes = static(window.low + window.high), window.active_axes
     limits = (bounds(size).lo for size in window.sizes * 2)
-    uneven = op.name == n.AVERAGE_POOL and window.low != window.high
+    uneven = op.is_a(o.AveragePool) and window.low != window.high
     if uneven or not amounts or not all(0 <= a < limit for a, limit in zip(amounts, limits)):
-        return _pooled(op.name, emit.pad(x, filler, window.low, window.high), window.unpadded())
+        return _pooled(op, emit.pad(x, filler, window.low, window.high), window.unpadded())
     if x.rank in (4, 5) and all(axis >= 2 for axis in axes):
         return None
     others = [axis for axis in range(x.rank) if axis not in axes]
     lead = (emit.count_along(x, others), *[1] * max(3 - len(axes), 1))
     planes = emit.reshape(emit.transpose(x, others + axes), lead + tuple(x.shape[a] for a in axes))
     idle = Window(*((value,) * len(lead) for value in (1, 1, 1, 0, 0)))
-    pooled = _pooled(op.name, planes, Window(*map(tuple.__add__, idle, window.along(axes))))
+    pooled = _pooled(op, planes, Window(*map(tuple.__add__, idle, window.along(axes))))
     return _restored(pooled, op.result.shape, axes)
 
 
-@rules.on(n.AVERAGE_POOL)
-def average(op: Op, x: Value) -> Value | None:
-    return (
-        _in_pooling_form(op, x, 0) if _is_poolable(x, Window.of(op.attrs)) else average_pool(op, x)
-    )
+@rules.on(o.AveragePool)
+def average(op: Op[o.AveragePool], x: Value) -> Value | None:
+    return _in_pooling_form(op, x, 0) if _is_poolable(x, op.kind.window) else average_pool(op, x)
 
 
-@rules.on(n.REDUCE_WINDOW)
-def reduce_window(op: Op, *operands: Value) -> Value | Sequence[Value] | None:
-    count, window, body = len(op.results), Window.of(op.attrs), op.regions[0]
+@rules.on(o.ReduceWindow)
+def reduce_window(op: Op[o.ReduceWindow], *operands: Value) -> Value | Sequence[Value] | None:
+    count, window, body = len(op.results), op.kind.window, op.regions[0]
     inputs, initials, x, name = operands[:count], operands[count:], operands[0], combiner(body)
     if (along := scan_of(op)) and regions.apply(body, initials * 2) == list(initials):
         # The padding is harmless, as the initial value combined with itself is itself.
         axes = [along[0]] * along[1]
         scanned = scan(body, [emit.reverse(y, axes) for y in inputs], along[0])
         return [emit.reverse(y, axes) for y in regions.apply(body, [*initials, *scanned])]
-    if name and initials[0].scalar == identity(name, x.dtype) and _is_poolable(x, window):
-        if name == n.ADD:
-            return _pooled(n.AVERAGE_POOL, x, window) * product(window.sizes)
-        if name == n.MINIMUM:
-            return -_pooled(op.name, -x, window)
-        if name == n.MAXIMUM:
+    if name and initials[0].scalar == name.identity(x.dtype) and _is_poolable(x, window):
+        if name is o.Add:
+            return emit.op(o.AveragePool(window), x) * product(window.sizes)
+        if name is o.Minimum:
+            return -_pooled(op, -x, window)
+        if name is o.Maximum:
             return _in_pooling_form(op, x, initials[0].scalar)
     axes = window.active_axes
     gathered = [windows_of(y, initial, window, axes) for y, initial in zip(inputs, initials)]
@@ -115,10 +111,12 @@ def reduce_window(op: Op, *operands: Value) -> Value | Sequence[Value] | None:
     return [_restored(result, op.result.shape, axes) for result in results]
 
 
-@rules.on(n.SELECT_AND_SCATTER)
-def select_and_scatter(op: Op, x: Value, source: Value, initial: Value) -> Value:
+@rules.on(o.SelectAndScatter)
+def select_and_scatter(
+    op: Op[o.SelectAndScatter], x: Value, source: Value, initial: Value
+) -> Value:
     """Walks each window in order to choose an element, never one of the padding."""
-    window, size, everything = Window.of(op.attrs), x.type.size, range(x.rank)
+    window, size, everything = op.kind.window, x.type.size, range(x.rank)
     keeps, combines = op.regions
     places = windows_of(emit.reshape(emit.iota(size), x.shape), size, window, everything)
     places = emit.reshape(places, places.shape[1:])

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from conversions.kernels import arithmetic, attention
+from conversions.kernels import attention
 from conversions.kernels.listing import Launch
 from hlo2trt.kernels import Advice, AdviceCode, Kernel, SourceLine
 from hlo2trt.options import Options
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Origin
 
 _LEAST_SHARE, _LEAST_BYTES = 0.01, 2**16
@@ -112,7 +112,7 @@ class Adviser:
         )
 
     def _why_f32(self, launches: Iterable[Launch]) -> str:
-        products = [op for x in launches for op in self._ops[x] if op.name in arithmetic.PRODUCTS]
+        products = [op for x in launches for op in self._ops[x] if op.is_a(o.Product)]
         for on_attention in (False, True):
             if noted := self._noted(products, on_attention=on_attention):
                 return noted
@@ -140,7 +140,7 @@ class Adviser:
         )
 
     def _why_copied(self, launch: Launch) -> str:
-        if launch.in_loop or any(op.name == n.WHILE for op in self._ops[launch]):
+        if launch.in_loop or any(op.is_a(o.While) for op in self._ops[launch]):
             return "the host tests a loop's condition at every step. Unroll a loop of fixed length."
         return (
             "the host needs a value to choose a branch or a size. Select between cheap results "

@@ -14,7 +14,7 @@ from conversions.kernels.traffic import bytes_moved
 from conversions.planning import Planned
 from hlo2trt.kernels import Kernel, KernelReport, KernelTotals, SourceLine
 from hlo2trt.options import Options
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op
 
 log = logging.getLogger("hlo2trt.build")
@@ -74,7 +74,7 @@ def _ops(launches: Sequence[Launch], conversion: Conversion) -> dict[Launch, lis
         layers = [i for i in sorted(launch.layers) if kind(network.get_layer(i)) != constant]
         listed = [op for i in layers if (op := conversion.owners.get(i))]
         # Every kernel in a loop or a branch lists that too.
-        own = [op for op in listed if op.name not in (n.WHILE, n.CASE)] or listed
+        own = [op for op in listed if not op.is_a(o.While, o.Case)] or listed
         own = own or [op for x in launch.inputs for op in writers.get(x.name, ())]
         found[launch] = [*dict.fromkeys(own)]
         writers.update((x.name, found[launch]) for x in launch.outputs)
@@ -94,7 +94,7 @@ def _flops(ops: Mapping[Launch, list[Op]], sizing: Sizing) -> dict[Launch, dict[
             homes[op].append(launch)
     shares = {launch: dict.fromkeys(own, 0) for launch, own in ops.items()}
     for op, launches in homes.items():
-        if op.name in arithmetic.PRODUCTS:
+        if op.is_a(o.Product):
             launches = [launch for launch in launches if launch.operand_type] or launches
         for launch in launches:
             shares[launch][op] = sizing.number(arithmetic.flops(op)) // len(launches)
@@ -148,7 +148,7 @@ def _caveats(
         )
     if any(kernel.in_loop for kernel in kernels):
         yield "A loop's body is counted once, however often it runs."
-    if any(op.name == n.CASE for op in planned.program.graph.body.walk()):
+    if any(op.is_a(o.Case) for op in planned.program.graph.body.walk()):
         yield "Every branch of a conditional is counted."
     if len(planned.boundaries.profiles) > 1:
         yield "Only the first shape profile's kernels are listed."

@@ -13,7 +13,7 @@ from conversions.kernels.listing import Buffer, Launch
 from hlo2trt.options import Range
 from plan.analysis.bounds import at_point
 from plan.analysis.expressions import Dim, Shape, bounds, substitute
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 
 Dims = tuple[int, ...]
@@ -48,7 +48,7 @@ class Sizing:
 
 def _block_tables(launch: Launch, ops: Sequence[Op]) -> list[Buffer]:
     """The builder's own small tables of the blocks that a mask hides. No op has their shapes."""
-    is_own = {op.name for op in ops} == {n.ATTENTION}
+    is_own = {type(op.kind) for op in ops} == {o.Attention}
     return launch.outputs if is_own and any(x.type == "i32" for x in launch.outputs) else []
 
 
@@ -98,7 +98,7 @@ def _dynamic(shape: Sized) -> int:
 def _shapes(op: Op) -> Iterator[Shape]:
     for value in op.operands + op.results:
         yield from _before_moves(value)
-    if op.name == n.ATTENTION:
+    if op.is_a(o.Attention):
         q, k = op.operands[:2]
         yield from ((*q.shape[:-1], k.shape[-2]), q.shape[:-1])
 
@@ -106,6 +106,6 @@ def _shapes(op: Op) -> Iterator[Shape]:
 def _before_moves(value: Value) -> Iterator[Shape]:
     """A move gets its layer only when it is read, so counts as part of its reader."""
     yield value.shape
-    while move := value.made_by(*n.MOVES):
+    while move := value.made_by(o.Move):
         value = move.operands[0]
         yield value.shape

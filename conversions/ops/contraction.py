@@ -7,14 +7,12 @@ import numpy as np
 from conversions.network import Network
 from conversions.ops.registry import converts, fixed
 from conversions.tensors import ITensor, Refusal, Tensor, carrier
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import F16, F32, Array
-from plan.graph.windows import Window
-from plan.raising.scores import CAUSAL
 
 
-@converts(n.MATMUL)
+@converts(o.MatMul)
 def matmul(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
     """Casts around an f16 product ask for sums in f32. A shared cast would make it all f32."""
     columns, shape = b.shape[-1], op.result.shape
@@ -42,9 +40,11 @@ def _matrix(net: Network, x: Tensor) -> tuple[Tensor, Any]:
     return x, operation.NONE
 
 
-@converts(n.CONVOLUTION, n.BIASED_CONVOLUTION)
-def convolution(net: Network, op: Op, x: Tensor, kernel: Tensor, *affine: Tensor) -> ITensor:
-    window, groups = Window.of(op.attrs), op.attrs["groups"]
+@converts(o.Convolution, o.BiasedConvolution)
+def convolution(
+    net: Network, op: Op[o.Convolving], x: Tensor, kernel: Tensor, *affine: Tensor
+) -> ITensor:
+    window, groups = op.kind.window, op.kind.groups
     channels, _, *sizes = fixed(kernel.shape, "a kernel's shape")
     array, name = kernel.array, net.unique(kernel.name or "kernel")
     weights = [net.trt.Weights(net.type(x.dtype))] * 2
@@ -60,8 +60,8 @@ def convolution(net: Network, op: Op, x: Tensor, kernel: Tensor, *affine: Tensor
         {"stride_nd": window.strides, "dilation_nd": window.dilations},
     )
     padding = window.low, window.high
-    if max(op.attrs["input_dilations"]) > 1 and array is not None:
-        kind, settings = "deconvolution_nd", {"stride_nd": op.attrs["input_dilations"]}
+    if max(op.kind.input_dilations) > 1 and array is not None:
+        kind, settings = "deconvolution_nd", {"stride_nd": op.kind.input_dilations}
         array = _transposed_kernel(array, groups)
         low, high = (
             tuple(size - 1 - amount for size, amount in zip(sizes, side)) for side in padding
@@ -93,23 +93,27 @@ def _transposed_kernel(kernel: Array, groups: int) -> Array:
     )
 
 
-@converts(n.ATTENTION)
-def attention(net: Network, op: Op, q: Tensor, k: Tensor, v: Tensor, *others: Tensor) -> ITensor:
+@converts(o.Attention)
+def attention(
+    net: Network, op: Op[o.Attention], q: Tensor, k: Tensor, v: Tensor, *others: Tensor
+) -> ITensor:
     """Casts around the layer ask for f32 scores. The builder crashes if it loses one of them."""
-    trt, steps = net.trt, op.attrs["steps"]
-    if not op.attrs["as_layer"] or not net.backend.has("attention"):
+    trt, steps = net.trt, op.kind.steps
+    if not op.kind.as_layer or not net.backend.has("attention"):
         raise Refusal("there is no attention layer for it")
     wide = [
         net.widened_alone(net.get(x), hidden=_draws_casts(value))
         for x, value in zip((q, k, v), op.operands)
     ]
-    if n.MULTIPLY in steps:
+    if o.Action.MULTIPLY in steps:
         wide[0] = net.binary("PROD", wide[0], others[0])
-    kind, causality = "attention", CAUSAL in steps
+    kind, causality = "attention", o.Action.CAUSAL in steps
     if net.backend.has("attention_v2"):
         kind = "attention_v2"
         causality = trt.CausalMaskKind.UPPER_LEFT if causality else trt.CausalMaskKind.NONE
-    settings: dict[str, Any] = {"mask": others[-1]} if {n.ADD, n.SELECT} & {*steps} else {}
+    settings: dict[str, Any] = (
+        {"mask": others[-1]} if {o.Action.ADD, o.Action.SELECT} & {*steps} else {}
+    )
     softmax = trt.AttentionNormalizationOp.SOFTMAX
     return net.cast(
         net.add(kind, *wide, softmax, causality, decomposable=True, **settings), v.dtype
@@ -118,6 +122,6 @@ def attention(net: Network, op: Op, q: Tensor, k: Tensor, v: Tensor, *others: Te
 
 def _draws_casts(x: Value) -> bool:
     """Whether the builder would move a cast of `x` to before what made it, or merge the two."""
-    while move := x.made_by(n.RESHAPE, n.TRANSPOSE, n.SLICE):
+    while move := x.made_by(o.Reshape, o.Transpose, o.Slice):
         x = move.operands[0]
-    return bool(x.made_by(n.BROADCAST, n.CONVERT))
+    return bool(x.made_by(o.Broadcast, o.Convert))

@@ -10,19 +10,29 @@ from conversions.network import Network
 from conversions.ops.registry import converts
 from conversions.tensors import ITensor, Refusal, Tensor
 from plan.analysis.expressions import static
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import BOOL
 
 if TYPE_CHECKING:
     from conversions.conversion import Conversion
 
-_HEAVY = {n.MATMUL, n.CONVOLUTION, n.BIASED_CONVOLUTION}
-_MAY_LOOP = {n.WHILE, n.CASE, n.SORT, n.TOP_K, n.SCATTER, n.SELECT_AND_SCATTER, n.POWER}
-_MAY_LOOP |= {n.REDUCE_WINDOW, "stablehlo.cholesky", "stablehlo.triangular_solve"}
+_HEAVY = o.MatMul, o.Convolving
+_MAY_LOOP = (
+    o.While,
+    o.Case,
+    o.Sort,
+    o.TopK,
+    o.Scatter,
+    o.SelectAndScatter,
+    o.Power,
+    o.ReduceWindow,
+    o.Cholesky,
+    o.TriangularSolve,
+)
 
 
-@converts(n.WHILE)
+@converts(o.While)
 def while_(conversion: Conversion, op: Op, *initial: Tensor) -> list[ITensor]:
     """The predicate is carried, since TensorRT's own may be neither invariant nor a conditional."""
     net, (condition, body) = conversion.net, op.regions
@@ -43,11 +53,11 @@ def while_(conversion: Conversion, op: Op, *initial: Tensor) -> list[ITensor]:
     return [loop.add_loop_output(y, net.trt.LoopOutput.LAST_VALUE).get_output(0) for y in now]
 
 
-@converts(n.CASE)
+@converts(o.Case)
 def case(conversion: Conversion, op: Op, index: Tensor) -> list[ITensor]:
     """A conditional for each branch, which hands on the results so far if it is not taken."""
     net, inner = conversion.net, [each for branch in op.regions for each in branch.walk()]
-    if net.running or any(map(_is_fragile, inner)) or not any(x.name in _HEAVY for x in inner):
+    if net.running or any(map(_is_fragile, inner)) or not any(x.is_a(*_HEAVY) for x in inner):
         raise Refusal("only heavy work at the top level is worth a conditional")
     results = [net.get(_zeros(net, result)) for result in op.results]
     for position, branch in enumerate(op.regions):
@@ -64,10 +74,10 @@ def case(conversion: Conversion, op: Op, index: Tensor) -> list[ITensor]:
 
 def _is_fragile(op: Op) -> bool:
     """In a conditional, a slice from a run-time start crashes the builder, and nesting fails it."""
-    starts = op.result.shape if op.name == n.REVERSE else ()
-    if op.name in (n.SLICE, n.PAD):
-        starts = op.attrs["starts" if op.name == n.SLICE else "low"]
-    return static(starts) is None or op.name in _MAY_LOOP
+    starts = op.result.shape if op.is_a(o.Reverse) else ()
+    if isinstance(op.kind, o.Slice | o.Pad):
+        starts = op.kind.starts if isinstance(op.kind, o.Slice) else op.kind.low
+    return static(starts) is None or op.is_a(*_MAY_LOOP)
 
 
 def _zeros(net: Network, like: Value) -> Tensor:

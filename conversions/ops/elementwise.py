@@ -6,70 +6,75 @@ from conversions.network import Network
 from conversions.ops.quantization import widen_quantized
 from conversions.ops.registry import converts
 from conversions.tensors import ITensor, Tensor, carrier
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op
 
-_BINARY = {
-    n.ADD: "SUM",
-    n.SUBTRACT: "SUB",
-    n.MULTIPLY: "PROD",
-    n.DIVIDE: "DIV",
-    n.MAXIMUM: "MAX",
-    n.MINIMUM: "MIN",
-    n.POWER: "POW",
-    n.AND: "AND",
-    n.OR: "OR",
-    n.XOR: "XOR",
+_Layers = dict[type[o.Kind], str]
+_BINARY: _Layers = {
+    o.Add: "SUM",
+    o.Subtract: "SUB",
+    o.Multiply: "PROD",
+    o.Divide: "DIV",
+    o.Maximum: "MAX",
+    o.Minimum: "MIN",
+    o.Power: "POW",
+    o.And: "AND",
+    o.Or: "OR",
+    o.Xor: "XOR",
 }
-_UNARY = {
-    n.ABS: "ABS",
-    n.NEGATE: "NEG",
-    n.SIGN: "SIGN",
-    n.NOT: "NOT",
-    n.EXP: "EXP",
-    n.LOG: "LOG",
-    n.SQRT: "SQRT",
-    n.FLOOR: "FLOOR",
-    n.CEIL: "CEIL",
-    n.ROUND: "ROUND",
-    n.IS_NAN: "ISNAN",
-    "stablehlo.sine": "SIN",
-    "stablehlo.cosine": "COS",
-    "stablehlo.tan": "TAN",
-    **{name: name.removeprefix("chlo.").upper() for name in n.KEPT_CHLO},
+_UNARY: _Layers = {
+    o.Abs: "ABS",
+    o.Negate: "NEG",
+    o.Sign: "SIGN",
+    o.Not: "NOT",
+    o.Exp: "EXP",
+    o.Log: "LOG",
+    o.Sqrt: "SQRT",
+    o.Floor: "FLOOR",
+    o.Ceil: "CEIL",
+    o.Round: "ROUND",
+    o.IsNan: "ISNAN",
+    o.Sine: "SIN",
+    o.Cosine: "COS",
+    o.Tan: "TAN",
+    o.Erf: "ERF",
+    o.Asin: "ASIN",
+    o.Acos: "ACOS",
+    o.Atan: "ATAN",
+    o.Cosh: "COSH",
 }
-_ACTIVATIONS = {n.TANH: "TANH", n.LOGISTIC: "SIGMOID", n.RELU: "RELU"}
+_ACTIVATIONS: _Layers = {o.Tanh: "TANH", o.Logistic: "SIGMOID", o.Relu: "RELU"}
 _COMPARISONS = {"LT": "LESS", "GT": "GREATER", "EQ": "EQUAL"}
 
 
 @converts(*_BINARY)
 def binary(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
-    return net.binary(_BINARY[op.name], a, b)
+    return net.binary(_BINARY[type(op.kind)], a, b)
 
 
 @converts(*_UNARY)
 def unary(net: Network, op: Op, x: Tensor) -> ITensor:
-    return net.unary(_UNARY[op.name], x)
+    return net.unary(_UNARY[type(op.kind)], x)
 
 
-@converts(n.RSQRT)
+@converts(o.Rsqrt)
 def rsqrt(net: Network, op: Op, x: Tensor) -> ITensor:
     return net.unary("RECIP", net.unary("SQRT", x))
 
 
-@converts(n.COMPARE)
-def compare(net: Network, op: Op, a: Tensor, b: Tensor) -> ITensor:
-    return net.binary(_COMPARISONS[op.attrs["direction"]], a, b)
+@converts(o.Compare)
+def compare(net: Network, op: Op[o.Compare], a: Tensor, b: Tensor) -> ITensor:
+    return net.binary(_COMPARISONS[op.kind.direction], a, b)
 
 
-@converts(n.SELECT)
+@converts(o.Select)
 def select(net: Network, op: Op, test: Tensor, if_true: Tensor, if_false: Tensor) -> ITensor:
     if if_true.shape == if_false.shape == op.result.shape and net.get(if_true) is net.get(if_false):
         return net.get(if_true)  # a select between equal tensors crashes the builder
     return net.add("select", test, if_true, if_false)
 
 
-@converts(n.CONVERT)
+@converts(o.Convert)
 def convert(net: Network, op: Op, x: Tensor) -> Tensor | ITensor:
     dtype = op.result.dtype
     if widened := widen_quantized(net, x, dtype):
@@ -89,14 +94,14 @@ def _activate(net: Network, kind: str, x: Tensor, **settings: float) -> ITensor:
 
 @converts(*_ACTIVATIONS)
 def activation(net: Network, op: Op, x: Tensor) -> ITensor:
-    return _activate(net, _ACTIVATIONS[op.name], x)
+    return _activate(net, _ACTIVATIONS[type(op.kind)], x)
 
 
-@converts(n.CLIP)
-def clip(net: Network, op: Op, x: Tensor) -> ITensor:
-    return _activate(net, "CLIP", x, alpha=op.attrs["low"], beta=op.attrs["high"])
+@converts(o.Clip)
+def clip(net: Network, op: Op[o.Clip], x: Tensor) -> ITensor:
+    return _activate(net, "CLIP", x, alpha=op.kind.low, beta=op.kind.high)
 
 
-@converts(n.GELU)
-def gelu(net: Network, op: Op, x: Tensor) -> ITensor:
-    return _activate(net, "GELU_TANH" if op.attrs["approximate"] else "GELU_ERF", x)
+@converts(o.Gelu)
+def gelu(net: Network, op: Op[o.Gelu], x: Tensor) -> ITensor:
+    return _activate(net, "GELU_TANH" if op.kind.approximate else "GELU_ERF", x)

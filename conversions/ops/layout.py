@@ -6,26 +6,26 @@ from conversions.network import Network
 from conversions.ops.registry import converts
 from conversions.tensors import ITensor, Refusal, Tensor
 from plan.analysis.expressions import Dim, bounds, minimum, static
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op
 from plan.graph.types import DType
 
 _LONGEST_RESIZED = 2**20
 
 
-@converts(n.CONSTANT)
-def constant(net: Network, op: Op) -> Tensor:
-    return Tensor(op.result.shape, op.result.dtype, array=op.attrs["value"], name=op.attrs["name"])
+@converts(o.Constant)
+def constant(net: Network, op: Op[o.Constant]) -> Tensor:
+    return Tensor(op.result.shape, op.result.dtype, array=op.kind.array, name=op.kind.weight)
 
 
-@converts(n.SIZES)
-def sizes(net: Network, op: Op) -> Tensor:
-    values, dtype = op.attrs["values"], op.result.dtype
+@converts(o.Sizes)
+def sizes(net: Network, op: Op[o.Sizes]) -> Tensor:
+    values, dtype = op.kind.values, op.result.dtype
     line = Tensor((len(values),), dtype, make=lambda: net.sizes.vector(values))
     return net.reshaped(line, op.result.shape)
 
 
-@converts(n.IOTA)
+@converts(o.Iota)
 def iota(net: Network, op: Op) -> Tensor:
     (count,), dtype = op.result.shape, op.result.dtype
     return Tensor((count,), dtype, make=lambda: _counting(net, count, dtype))
@@ -39,22 +39,22 @@ def _counting(net: Network, count: Dim, dtype: DType) -> ITensor:
     return net.add("fill", static([count]) or (1,), operation, net.type(dtype), inputs=inputs)
 
 
-@converts(n.COPY)
+@converts(o.Copy)
 def copy(net: Network, op: Op, x: Tensor) -> Tensor:
     return x
 
 
-@converts(n.RESHAPE)
+@converts(o.Reshape)
 def reshape(net: Network, op: Op, x: Tensor) -> Tensor:
     return net.reshaped(x, op.result.shape)
 
 
-@converts(n.TRANSPOSE)
-def transpose(net: Network, op: Op, x: Tensor) -> Tensor:
-    return net.transposed(x, op.attrs["permutation"])
+@converts(o.Transpose)
+def transpose(net: Network, op: Op[o.Transpose], x: Tensor) -> Tensor:
+    return net.transposed(x, op.kind.permutation)
 
 
-@converts(n.BROADCAST)
+@converts(o.Broadcast)
 def broadcast(net: Network, op: Op, x: Tensor) -> Tensor:
     """A slice that stands still. A size that may turn out to be 1 decides its own stride."""
     shape = op.result.shape
@@ -62,41 +62,41 @@ def broadcast(net: Network, op: Op, x: Tensor) -> Tensor:
     return Tensor(shape, x.dtype, make=lambda: net.slice(x, (0,) * x.rank, shape, strides))
 
 
-@converts(n.SLICE)
-def slice_(net: Network, op: Op, x: Tensor) -> ITensor:
-    return net.slice(x, op.attrs["starts"], op.result.shape, op.attrs["strides"])
+@converts(o.Slice)
+def slice_(net: Network, op: Op[o.Slice], x: Tensor) -> ITensor:
+    return net.slice(x, op.kind.starts, op.result.shape, op.kind.strides)
 
 
-@converts(n.REVERSE)
-def reverse(net: Network, op: Op, x: Tensor) -> ITensor:
-    axes = op.attrs["axes"]
+@converts(o.Reverse)
+def reverse(net: Network, op: Op[o.Reverse], x: Tensor) -> ITensor:
+    axes = op.kind.axes
     starts = tuple(size - 1 if axis in axes else 0 for axis, size in enumerate(x.shape))
     strides = tuple(-1 if axis in axes else 1 for axis in range(x.rank))
     return net.slice(x, starts, x.shape, strides)
 
 
-@converts(n.PAD)
-def pad(net: Network, op: Op, x: Tensor, filler: Tensor) -> ITensor:
-    starts, ones = tuple(-low for low in op.attrs["low"]), (1,) * x.rank
+@converts(o.Pad)
+def pad(net: Network, op: Op[o.Pad], x: Tensor, filler: Tensor) -> ITensor:
+    starts, ones = tuple(-low for low in op.kind.low), (1,) * x.rank
     mode = net.trt.SampleMode.FILL
     return net.slice(x, starts, op.result.shape, ones, mode=mode, inputs={4: filler})
 
 
-@converts(n.CONCATENATE)
-def concatenate(net: Network, op: Op, *parts: Tensor) -> ITensor:
-    return net.add("concatenation", list(parts), axis=op.attrs["axis"])
+@converts(o.Concatenate)
+def concatenate(net: Network, op: Op[o.Concatenate], *parts: Tensor) -> ITensor:
+    return net.add("concatenation", list(parts), axis=op.kind.axis)
 
 
-@converts(n.GATHER)
-def gather(net: Network, op: Op, x: Tensor, indices: Tensor) -> ITensor:
-    table, axis = x.array, op.attrs["axis"]
+@converts(o.Gather)
+def gather(net: Network, op: Op[o.Gather], x: Tensor, indices: Tensor) -> ITensor:
+    table, axis = x.array, op.kind.axis
     if table is not None and table.ctypes.data in net.matrices and (axis, x.rank) == (0, 2):
         table = net.aligned(table)  # as the product has it: the builder stores equal weights once
         x = x if table.shape == x.shape else Tensor(table.shape, x.dtype, array=table, name=x.name)
     return net.add("gather", x, indices, axis)
 
 
-@converts(n.SCATTER)
+@converts(o.Scatter)
 def scatter(net: Network, op: Op, x: Tensor, rows: Tensor, update: Tensor) -> ITensor:
     """By now the rows are distinct and in range, and the body only stores."""
     return net.add(
@@ -104,9 +104,9 @@ def scatter(net: Network, op: Op, x: Tensor, rows: Tensor, update: Tensor) -> IT
     )
 
 
-@converts(n.RESIZE)
-def resize(net: Network, op: Op, x: Tensor) -> ITensor:
-    trt, linear = net.trt, op.attrs["mode"] == "linear"
+@converts(o.Resize)
+def resize(net: Network, op: Op[o.Resize], x: Tensor) -> ITensor:
+    trt, linear = net.trt, op.kind.mode == "linear"
     scales = [1.0 if a == b else float(str(b // a)) for a, b in zip(x.shape, op.result.shape)]
     if x.rank < 3 or any(scale != 1 for scale in scales[:-3]):
         raise Refusal("the layer resizes only the last three axes")

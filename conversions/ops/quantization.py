@@ -8,7 +8,7 @@ from conversions.network import Network
 from conversions.ops.registry import converts
 from conversions.tensors import ITensor, Refusal, Tensor
 from plan.analysis.expressions import static
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op
 from plan.graph.types import BF16, F8, F16, F32, I4, I8, DType
 
@@ -38,7 +38,7 @@ def _scale(net: Network, x: Tensor, scale: Tensor, storage: DType) -> tuple[Tens
     return Tensor(array.shape, scale.dtype, array=array, name=scale.name), settings
 
 
-@converts(n.QUANTIZE)
+@converts(o.Quantize)
 def quantize(net: Network, op: Op, x: Tensor, scale: Tensor) -> ITensor:
     dtype = op.result.dtype
     if dtype == I4:
@@ -47,7 +47,7 @@ def quantize(net: Network, op: Op, x: Tensor, scale: Tensor) -> ITensor:
     return net.add("quantize", x, scale, net.type(dtype), **settings)
 
 
-@converts(n.DEQUANTIZE)
+@converts(o.Dequantize)
 def dequantize(net: Network, op: Op, x: Tensor, scale: Tensor) -> ITensor:
     if x.dtype == I4 and (x.array is None or x.array.size % 2):
         raise Refusal("int4 is for weights only, in pairs")

@@ -6,36 +6,40 @@ from conversions.network import Network
 from conversions.ops.registry import axes_mask, converts, fixed
 from conversions.tensors import ITensor, Refusal, Tensor
 from plan.analysis.expressions import static
-from plan.graph import names as n
-from plan.graph.bodies import combiner
+from plan.graph import ops as o
+from plan.graph.ops import combiner
 from plan.graph.ssa import Op
 from plan.graph.types import F32, I32
-from plan.graph.windows import Window
 
-REDUCTIONS = {n.ADD: "SUM", n.MULTIPLY: "PROD", n.MAXIMUM: "MAX", n.MINIMUM: "MIN"}
+REDUCTIONS: dict[o.Combiner | None, str] = {
+    o.Add: "SUM",
+    o.Multiply: "PROD",
+    o.Maximum: "MAX",
+    o.Minimum: "MIN",
+}
 
 
-def _reduce(net: Network, operation: str, op: Op, x: Tensor) -> ITensor:
+def _reduce(net: Network, operation: str, op: Op[o.OverAxes], x: Tensor) -> ITensor:
     kind = getattr(net.trt.ReduceOperation, operation)
-    return net.add("reduce", x, kind, axes_mask(op.attrs["axes"]), True)
+    return net.add("reduce", x, kind, axes_mask(op.kind.axes), True)
 
 
-@converts(n.REDUCE)
-def reduce(net: Network, op: Op, x: Tensor, identity: Tensor) -> ITensor:
-    return _reduce(net, REDUCTIONS[combiner(op.regions[0]) or ""], op, x)
+@converts(o.Reduce)
+def reduce(net: Network, op: Op[o.Reduce], x: Tensor, identity: Tensor) -> ITensor:
+    return _reduce(net, REDUCTIONS[combiner(op.regions[0])], op, x)
 
 
-@converts(n.MEAN)
-def mean(net: Network, op: Op, x: Tensor) -> ITensor:
+@converts(o.Mean)
+def mean(net: Network, op: Op[o.Mean], x: Tensor) -> ITensor:
     if x.dtype != F32:
         raise Refusal("a half-precision sum may overflow")
     return _reduce(net, "AVG", op, x)
 
 
-@converts(n.REDUCE_WINDOW, n.AVERAGE_POOL)
-def pool(net: Network, op: Op, x: Tensor, *identity: Tensor) -> ITensor:
-    window = Window.of(op.attrs).along(range(2, x.rank))
-    average = op.name == n.AVERAGE_POOL
+@converts(o.ReduceWindow, o.AveragePool)
+def pool(net: Network, op: Op[o.Windowed], x: Tensor, *identity: Tensor) -> ITensor:
+    window = op.kind.window.along(range(2, x.rank))
+    average = op.is_a(o.AveragePool)
     return net.add(
         "pooling_nd",
         x,
@@ -48,16 +52,18 @@ def pool(net: Network, op: Op, x: Tensor, *identity: Tensor) -> ITensor:
     )
 
 
-@converts(n.SOFTMAX)
-def softmax(net: Network, op: Op, x: Tensor) -> Tensor:
+@converts(o.Softmax)
+def softmax(net: Network, op: Op[o.Softmax], x: Tensor) -> Tensor:
     rows = net.reshaped(x, (1, *x.shape) if x.rank == 1 else x.shape)
-    made = net.add("softmax", rows, axes=1 << (op.attrs["axis"] + rows.rank - x.rank))
+    made = net.add("softmax", rows, axes=1 << (op.kind.axis + rows.rank - x.rank))
     return net.reshaped(net.tensor(made, rows.shape, x.dtype), x.shape)
 
 
-@converts(n.LAYER_NORM)
-def layer_norm(net: Network, op: Op, x: Tensor, scale: Tensor, bias: Tensor) -> ITensor:
-    axes = op.attrs["axes"]
+@converts(o.LayerNorm)
+def layer_norm(
+    net: Network, op: Op[o.LayerNorm], x: Tensor, scale: Tensor, bias: Tensor
+) -> ITensor:
+    axes = op.kind.axes
     if not axes[0] or axes != tuple(range(axes[0], x.rank)):
         raise Refusal("the layer normalises the last axes, and not the first")
     if scale.array is None or bias.array is None:
@@ -71,20 +77,16 @@ def layer_norm(net: Network, op: Op, x: Tensor, scale: Tensor, bias: Tensor) -> 
     ]
     kind = "normalization_v2" if net.backend.has("normalization_v2") else "normalization"
     wide = net.cast(net.get(x), F32)
-    return net.cast(
-        net.add(kind, wide, *affine, axes_mask(axes), epsilon=op.attrs["epsilon"]), x.dtype
-    )
+    return net.cast(net.add(kind, wide, *affine, axes_mask(axes), epsilon=op.kind.epsilon), x.dtype)
 
 
-@converts(n.CUMULATIVE_SUM)
-def cumulative_sum(net: Network, op: Op, x: Tensor) -> ITensor:
-    axis = net.constant(np.array(op.attrs["axis"], I32))
-    return net.add(
-        "cumulative", x, axis, net.trt.CumulativeOperation.SUM, False, op.attrs["reverse"]
-    )
+@converts(o.CumulativeSum)
+def cumulative_sum(net: Network, op: Op[o.CumulativeSum], x: Tensor) -> ITensor:
+    axis = net.constant(np.array(op.kind.axis, I32))
+    return net.add("cumulative", x, axis, net.trt.CumulativeOperation.SUM, False, op.kind.reverse)
 
 
-@converts(n.TOP_K)
+@converts(o.TopK)
 def top_k(net: Network, op: Op, x: Tensor) -> list[Tensor]:
     """By now ties are impossible, or allowed to fall any way."""
     rows, k = net.reshaped(x, (1, *x.shape) if x.rank == 1 else x.shape), op.result.shape[-1]

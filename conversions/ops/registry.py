@@ -5,14 +5,15 @@ from typing import Any, TypeVar
 
 from conversions.tensors import Refusal
 from plan.analysis.expressions import Dim, static
+from plan.graph.ops import Kind
 
 _C = TypeVar("_C", bound=Callable[..., Any])
-CONVERTERS: dict[str, Callable[..., Any]] = {}
+CONVERTERS: dict[type[Kind], Callable[..., Any]] = {}
 
 
-def converts(*names: str) -> Callable[[_C], _C]:
+def converts(*kinds: type[Kind]) -> Callable[[_C], _C]:
     def register(converter: _C) -> _C:
-        CONVERTERS.update(dict.fromkeys(names, converter))
+        CONVERTERS.update(dict.fromkeys(kinds, converter))
         return converter
 
     return register

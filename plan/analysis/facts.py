@@ -4,7 +4,7 @@ from plan.analysis import elements
 from plan.analysis.expressions import bounds
 from plan.analysis.intervals import Interval
 from plan.analysis.ranges import Ranges
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import Array, is_whole
 
@@ -17,17 +17,15 @@ class Facts:
     def elements(self, value: Value) -> Array | None:
         """An expression for each element of a small tensor, if all of them have one."""
         if value not in self._elements:
-            if not value.op or value.op.name not in (n.CONSTANT, n.SIZES):
+            if not value.made_by(o.Constant, o.Sizes):
                 return None
-            self._elements[value] = self._of_leaf(value.op) if elements.is_small(value) else None
+            self._elements[value] = _of_leaf(value) if elements.is_small(value) else None
         return self._elements[value]
 
     def set_elements(self, value: Value, found: Array) -> None:
         self._elements[value] = found
         if is_whole(value.dtype):
-            spans = [bounds(item) for item in found.flat]
-            hull = Interval(min(s.lo for s in spans), max(s.hi for s in spans))
-            self.ranges[value] = hull & self.ranges[value]
+            self.ranges[value] = Interval.hull(map(bounds, found.flat)) & self.ranges[value]
 
     def infer(self, op: Op) -> None:
         self.ranges.infer(op)
@@ -37,8 +35,8 @@ class Facts:
             if len(known) == len(operands) and (found := elements.evaluate(op, known)) is not None:
                 self.set_elements(op.result, found)
 
-    @staticmethod
-    def _of_leaf(op: Op) -> Array | None:
-        if op.name == n.CONSTANT:
-            return elements.of_constant(op.attrs["value"])
-        return elements.as_elements(op.attrs["values"], op.result.shape)
+
+def _of_leaf(value: Value) -> Array | None:
+    if listed := value.made_by(o.Sizes):
+        return elements.as_elements(listed.kind.values, value.shape)
+    return None if value.array is None else elements.of_constant(value.array)

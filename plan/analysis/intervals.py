@@ -21,6 +21,10 @@ class Interval:
         ordered = sorted(numbers)
         return Interval(ordered[0], ordered[-1])
 
+    @staticmethod
+    def hull(intervals: Iterable[Interval]) -> Interval:
+        return Interval.around(end for each in intervals for end in (each.lo, each.hi))
+
     @property
     def is_single(self) -> bool:
         return self.lo == self.hi
@@ -70,4 +74,4 @@ class Interval:
         return parts[0] | parts[-1] if parts else Interval(0, 0)
 
 
-BOOLEAN = Interval(0, 1)
+BOOLEAN, TRUE, FALSE = Interval(0, 1), Interval(1, 1), Interval(0, 0)

@@ -1,12 +1,51 @@
 """A module as read: its functions in the ops and types that the user wrote."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from hlo2trt.options import Bounds
-from plan.graph.ssa import Region, Value
+from plan.graph.ops import Kind
+from plan.graph.ssa import Op, Origin, Region, Value
 from plan.graph.types import UNKNOWN, Array, DType, TensorType
+
+
+class _Declared(Kind):
+    types: Sequence[TensorType]
+
+    def result_types(
+        self, operands: Sequence[Value], regions: Sequence[Region]
+    ) -> Sequence[TensorType]:
+        return self.types
+
+
+class Written(Op):
+    """An op of any dialect, as the module has it. Lowering makes canonical ops of it."""
+
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        attrs: Mapping[str, Any],
+        regions: Sequence[Region],
+        origin: Origin,
+    ) -> None:
+        super().__init__(_Declared(types), operands, regions, origin)
+        self._name, self.attrs = name, attrs
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+
+def written(region: Region) -> Sequence[Written]:
+    """The ops of a region of a module."""
+    return cast(Sequence[Written], region.ops)
+
+
+def written_as(value: Value, name: str) -> Written | None:
+    return value.op if isinstance(value.op, Written) and value.op.name == name else None
 
 
 @dataclass

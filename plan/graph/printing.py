@@ -1,8 +1,9 @@
 """A graph as text for people, with a formula for every dimension and large constants elided."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 
-from plan.graph.ssa import CONSTANT, Op, Region, Value
+from plan.graph.ssa import Op, Region, Value
 
 _MOST_PRINTED_ELEMENTS = 8
 
@@ -38,9 +39,12 @@ def as_text(body: Region, entry: str, input_names: Sequence[str]) -> str:
 
 
 def _attributes(op: Op) -> str:
-    if op.name == CONSTANT:
-        array = op.attrs["value"]
+    """Those that the types do not show, unless they have their default."""
+    if (array := op.result.array) is not None:
         return str(array.ravel().tolist()) if array.size <= _MOST_PRINTED_ELEMENTS else "[...]"
-    shown = {name: x for name, x in op.attrs.items() if name not in ("printed", "scored_at")}
-    pairs = ", ".join(f"{name} = {value}" for name, value in shown.items())
+    pairs = ", ".join(
+        f"{each.name} = {getattr(value, 'name', value) if isinstance(value, type) else value}"
+        for each in fields(op.kind)
+        if each.repr and (value := getattr(op.kind, each.name)) is not each.default
+    )
     return f"{{{pairs}}}" if pairs else ""

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
+
+from typing_extensions import TypeVar
 
 from hlo2trt.errors import Cause
 from plan.analysis.expressions import Dim, Expr, Shape, Symbol, symbols
 from plan.graph.operators import Operators
+from plan.graph.ops import Constant, Kind
 from plan.graph.types import Array, DType, TensorType
 
-CONSTANT = "stablehlo.constant"
+_K = TypeVar("_K", bound=Kind)
+_Kind_co = TypeVar("_Kind_co", bound=Kind, covariant=True, default=Kind)
 _serial = itertools.count()
 
 
@@ -50,12 +54,14 @@ class Verbatim:
 
 
 class Value(Operators):
-    __slots__ = ("dtype", "op", "serial", "shape", "type")
+    __slots__ = ("array", "dtype", "op", "serial", "shape", "type")
 
     def __init__(self, type: TensorType, op: Op | None = None) -> None:
         self.type, self.op = type, op
         self.shape: Shape = type.shape
         self.dtype: DType = type.dtype
+        self.array: Array | None = op.kind.array if op and isinstance(op.kind, Constant) else None
+        """Its contents, if it is a constant."""
         self.serial = next(_serial)
         """Larger than that of any value it is computed from."""
 
@@ -63,13 +69,14 @@ class Value(Operators):
     def rank(self) -> int:
         return len(self.shape)
 
-    def made_by(self, *names: str) -> Op | None:
-        return self.op if self.op and self.op.name in names else None
+    def made_by(self, *kinds: type[_K]) -> Op[_K] | None:
+        op: Op[Any] | None = self.op
+        return op if op and isinstance(op.kind, kinds) else None
 
     @property
-    def array(self) -> Array | None:
-        """Its contents, if it is a constant."""
-        return self.op.attrs["value"] if self.op and self.op.name == CONSTANT else None
+    def weight(self) -> str | None:
+        """Its name, if it is a constant that has one."""
+        return op.kind.weight if (op := self.made_by(Constant)) else None
 
     @property
     def scalar(self) -> Any:
@@ -78,19 +85,24 @@ class Value(Operators):
         return array.item() if array is not None and array.size == 1 else None
 
 
-class Op:
+class Op(Generic[_Kind_co]):
     def __init__(
         self,
-        name: str,
+        kind: _Kind_co,
         operands: Sequence[Value],
-        types: Sequence[TensorType],
-        attrs: Mapping[str, Any],
-        regions: Sequence[Region],
-        origin: Origin,
+        regions: Sequence[Region] = (),
+        origin: Origin = Origin(),
     ) -> None:
-        self.name, self.attrs, self.origin = name, attrs, origin
+        self.kind, self.origin = kind, origin
         self.operands, self.regions = tuple(operands), tuple(regions)
-        self.results = tuple(Value(type, self) for type in types)
+        self.results = tuple([Value(type, self) for type in kind.result_types(operands, regions)])
+
+    @property
+    def name(self) -> str:
+        return self.kind.name
+
+    def is_a(self, *kinds: type[Kind]) -> bool:
+        return isinstance(self.kind, kinds)
 
     @property
     def result(self) -> Value:
@@ -107,9 +119,7 @@ class Op:
     def symbols(self) -> frozenset[Symbol]:
         """Every variable that its types, attributes and regions mention."""
         dims: list[Dim] = [dim for value in self.operands + self.results for dim in value.shape]
-        for attr in self.attrs.values():
-            if isinstance(attr, tuple):
-                dims += [item for item in attr if isinstance(item, Expr)]
+        dims += _expressions(vars(self.kind).values())
         return symbols(dims).union(*(op.symbols for r in self.regions for op in r.ops))
 
     def walk(self) -> Iterator[Op]:
@@ -117,6 +127,14 @@ class Op:
         yield self
         for region in self.regions:
             yield from region.walk()
+
+
+def _expressions(attributes: Iterable[Any]) -> Iterator[Expr]:
+    for attribute in attributes:
+        if isinstance(attribute, Expr):
+            yield attribute
+        elif isinstance(attribute, tuple):
+            yield from _expressions(attribute)
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """The geometry that convolutions and windowed reductions share."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from plan.analysis.expressions import Dim, Shape, maximum
 
@@ -11,21 +11,13 @@ def dilated(size: Dim, factor: Dim) -> Dim:
 
 
 class Window(NamedTuple):
-    """One entry for each axis. Stored in an op as five attributes of these names."""
+    """One entry for each axis."""
 
     sizes: Shape
     strides: Shape
     dilations: Shape
     low: Shape
     high: Shape
-
-    @staticmethod
-    def of(attrs: Mapping[str, Any]) -> "Window":
-        return Window(*(attrs[name] for name in Window._fields))
-
-    @property
-    def attrs(self) -> dict[str, Any]:
-        return self._asdict()
 
     @property
     def active_axes(self) -> list[int]:

@@ -13,12 +13,13 @@ from functools import reduce
 import numpy as np
 
 from plan.analysis.expressions import bounds
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.ops import Action
 from plan.graph.ssa import Value
 from plan.graph.types import BF16, F16, F32
 from plan.precision.rounding import Rounding, is_exact
 from plan.raising.masks import conjuncts, hiding, is_causal
-from plan.raising.scores import CAUSAL, Attention, Step
+from plan.raising.scores import Attention, Step
 from plan.simplify import emit
 from plan.simplify.builder import active
 
@@ -39,7 +40,7 @@ def with_small_scores(found: Attention) -> Attention:
         return found
     power = 2.0 ** math.ceil(math.log2(scale) - 1e-6)
     left = [] if math.isclose(scale, power, rel_tol=1e-6) else [_scaling(scale / power)]
-    on_queries = Step(n.MULTIPLY, F16, emit.full((1,) * 4, power, F16))
+    on_queries = Step(Action.MULTIPLY, F16, emit.full((1,) * 4, power, F16))
     return replace(found, query_steps=[*found.query_steps, on_queries], steps=[*left, *rest])
 
 
@@ -85,12 +86,21 @@ def _with_lean_masks(found: Attention) -> Attention:
     """A mask that only hides is read as booleans, and each of its conditions apart."""
     steps: list[Step] = []
     for step in found.steps:
-        if step.name == n.ADD and (hidden := hiding(step)) and _absorbs(hidden[1], steps, found):
-            step = Step(n.SELECT, step.dtype, emit.full((1,) * 4, hidden[1], step.dtype), hidden[0])
+        if (
+            step.action is Action.ADD
+            and (hidden := hiding(step))
+            and _absorbs(hidden[1], steps, found)
+        ):
+            step = Step(
+                Action.SELECT, step.dtype, emit.full((1,) * 4, hidden[1], step.dtype), hidden[0]
+            )
         if step.test:
-            names = {x: CAUSAL if is_causal(x, found) else n.SELECT for x in conjuncts(step.test)}
-            steps += [step._replace(name=name, test=test) for test, name in names.items()]
-        elif step.name == n.ADD and is_exact(step.operand, found.v.dtype):
+            actions = {
+                x: Action.CAUSAL if is_causal(x, found) else Action.SELECT
+                for x in conjuncts(step.test)
+            }
+            steps += [step._replace(action=action, test=test) for test, action in actions.items()]
+        elif step.action is Action.ADD and is_exact(step.operand, found.v.dtype):
             steps.append(step._replace(operand=Rounding().to(found.v.dtype, step.operand)))
         else:
             steps.append(step)
@@ -118,8 +128,8 @@ def _gains_by_the_layer(found: Attention) -> bool:
     masks = _leading_scale(found.steps)[1]
     if len(masks) != 1 or bounds(found.q.shape[2]).hi < _LONG:
         return False
-    is_widened = masks[0].name == n.ADD and masks[0].dtype != masks[0].operand.dtype
-    return masks[0].name == CAUSAL or (is_widened and 1 not in masks[0].operand.shape[2:])
+    is_widened = masks[0].action is Action.ADD and masks[0].dtype != masks[0].operand.dtype
+    return masks[0].action == Action.CAUSAL or (is_widened and 1 not in masks[0].operand.shape[2:])
 
 
 def _crashes_the_layer(found: Attention) -> str | None:
@@ -142,12 +152,19 @@ def _varies(x: Value) -> bool:
 def _as_layer(found: Attention) -> Value | None:
     half, (scale, masks) = found.v.dtype, _leading_scale(found.steps)
     bias = None
-    if masks and (masks[0].name, masks[0].dtype, masks[0].operand.dtype) == (n.ADD, F32, half):
+    if masks and (masks[0].action, masks[0].dtype, masks[0].operand.dtype) == (
+        Action.ADD,
+        F32,
+        half,
+    ):
         bias = masks.pop(0).operand
     tests, fillers = [x.test for x in masks if x.test], {x.operand.scalar for x in masks}
     if not 0 < scale <= 1 or len(tests) < len(masks) or len(fillers) > 1 or None in fillers:
         return None
-    filler, only_causal = min(fillers, default=-np.inf), [x.name for x in masks] == [CAUSAL]
+    filler, only_causal = (
+        min(fillers, default=-np.inf),
+        [x.action for x in masks] == [Action.CAUSAL],
+    )
     is_lowest = found.softmax == F16 and filler == _LOWEST_F16 and only_causal and not bias
     if not (filler <= ABSORBING or is_lowest):
         return None
@@ -163,14 +180,16 @@ def _as_layer(found: Attention) -> Value | None:
     if bias and tests:
         with np.errstate(over="ignore"):
             filler_in_half = float(np.array(filler, half))
-        result = layer(Step(n.ADD, F32, emit.select(_all(tests), bias, filler_in_half)))
+        result = layer(Step(Action.ADD, F32, emit.select(_all(tests), bias, filler_in_half)))
         hides_whole_rows = filler_in_half != filler and np.isinf(filler_in_half)
         return _evenly(found, tests, result) if hides_whole_rows else result
     if bias:
-        return layer(Step(n.ADD, F32, bias))
+        return layer(Step(Action.ADD, F32, bias))
     of_keys = [step for step in masks if step.test and step.test.shape[3] != 1]
     if len(of_keys) > 1:
-        of_keys = [Step(n.SELECT, F32, masks[0].operand, _all([x.test for x in of_keys if x.test]))]
+        of_keys = [
+            Step(Action.SELECT, F32, masks[0].operand, _all([x.test for x in of_keys if x.test]))
+        ]
     result = layer(*of_keys)
     return _evenly(found, tests, result) if masks and not only_causal else result
 
@@ -180,12 +199,12 @@ def _evenly(found: Attention, tests: list[Value], result: Value) -> Value:
     of_keys = [test for test in tests if test.shape[3] != 1]
     seen = [test for test in tests if test.shape[3] == 1]
     if of_keys and not (len(of_keys) == 1 and is_causal(of_keys[0], found)):
-        seen.append(emit.reduce(n.OR, _all(of_keys), [3]))
+        seen.append(emit.reduce(o.Or, _all(of_keys), [3]))
     if not seen:
         return result
     if found.steps[-1].operand.scalar == -np.inf:
         return emit.select(_all(seen), result, np.nan)
-    mean = emit.op(n.MEAN, [found.v], emit.reduced(found.v.shape, [2]), axes=(2,))
+    mean = emit.op(o.Mean((2,)), found.v)
     return emit.select(_all(seen), result, found.for_each_head(mean))
 
 
@@ -199,4 +218,4 @@ def _leading_scale(steps: Sequence[Step]) -> tuple[float, list[Step]]:
 
 
 def _scaling(factor: float) -> Step:
-    return Step(n.MULTIPLY, F32, emit.full((1,) * 4, factor, F32))
+    return Step(Action.MULTIPLY, F32, emit.full((1,) * 4, factor, F32))

@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Region, Value
 from plan.graph.types import F32, HALVES, DType
 from plan.precision.rounding import source_of
 
-PRODUCTS = {n.MATMUL, n.CONVOLUTION, n.BIASED_CONVOLUTION, n.ATTENTION}
-PERIODIC = {"stablehlo.sine", "stablehlo.cosine", "stablehlo.tan"}
-COPIES = n.MOVES | {n.CONCATENATE, n.PAD, n.GATHER}
-_LINEAR = COPIES | {n.ADD, n.SUBTRACT, n.MULTIPLY, n.DIVIDE, n.NEGATE, n.SELECT}
-_GENTLE = COPIES | n.ACTIVATIONS | {n.MULTIPLY, n.DIVIDE, n.NEGATE, n.ABS, n.TANH, n.LOGISTIC}
+COPIES = o.Move, o.Concatenate, o.Pad, o.Gather
+_LINEAR = *COPIES, o.Add, o.Subtract, o.Multiply, o.Divide, o.Negate, o.Select
+_GENTLE = *COPIES, o.Activation, o.Norm, o.Multiply, o.Divide, o.Negate, o.Abs, o.Tanh, o.Logistic
 """They keep a relative error about as it was."""
 
 
@@ -35,30 +33,28 @@ class Flow:
         return next(iter(ends)) if len(ends) == 1 and ends <= {*HALVES} else None
 
     def _follow(self, op: Op) -> None:
-        if op.name in PERIODIC or (op.name in _LINEAR and op.result in self.angles):
+        if op.is_a(o.Periodic) or (op.is_a(*_LINEAR) and op.result in self.angles):
             self.angles.update(op.operands)
-        if op.name in (n.SOFTMAX, n.LOG_SOFTMAX) or (
-            op.name in _LINEAR and op.result in self.logits
-        ):
+        if op.is_a(o.Softmax, o.LogSoftmax) or (op.is_a(*_LINEAR) and op.result in self.logits):
             self.logits.update(op.operands)
-        if op.name == n.ATTENTION:
+        if op.is_a(o.Attention):
             self.logits.update(op.operands[3:])
-        if op.name in n.MOVES and op.result in self.results:
+        if op.is_a(o.Move) and op.result in self.results:
             self.results.update(op.operands)
         for x in op.operands:
-            if op.name in n.MOVES:
+            if op.is_a(o.Move):
                 self._ends[x] |= self._ends[op.result]
             else:
-                self._ends[x].add(op.result.dtype if op.name == n.CONVERT else x.dtype)
+                self._ends[x].add(op.result.dtype if op.is_a(o.Convert) else x.dtype)
             if x.dtype == F32 and (magnifier := self._magnifier(op, x)):
                 self.magnifiers[x] = magnifier
 
     def _magnifier(self, op: Op, x: Value) -> Op | None:
-        if op.name in PRODUCTS or (op.name == n.CONVERT and op.result.dtype in HALVES):
+        if op.is_a(o.Product) or (op.is_a(o.Convert) and op.result.dtype in HALVES):
             return None
         terms = [source_of(y)[0] for y in op.operands if y is not x]
-        adds_no_digits = op.name == n.ADD and all(
+        adds_no_digits = op.is_a(o.Add) and all(
             y.dtype in HALVES or y.array is not None for y in terms
         )
-        gentle = op.name in _GENTLE | {n.RMS_NORM, n.LAYER_NORM} or adds_no_digits
+        gentle = op.is_a(*_GENTLE) or adds_no_digits
         return self.magnifiers.get(op.result) if gentle else op

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
-from plan.graph.ssa import Op, Origin, Value
+from plan.graph import ops as o
+from plan.graph.ssa import Op, Value
 
 Peaks = Mapping[Value | Op, float]
 """The largest finite magnitude that a sample gave each value, and each attention's scores."""
@@ -36,7 +37,7 @@ class Keeping:
 
 
 def _names(entry: str, op: Op) -> bool:
-    origins: list[Origin] = [op.origin, op.attrs.get("scored_at", op.origin)]
+    origins = op.origin, op.kind.scored_at if isinstance(op.kind, o.Attention) else op.origin
     if not (lines := _LINES.fullmatch(entry)):
         names = [op.name, *(origin.op or "" for origin in origins)]
         return any(entry in (name, name.partition(".")[2]) for name in names)

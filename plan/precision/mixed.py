@@ -7,31 +7,32 @@ import ml_dtypes
 
 from hlo2trt.options import Options
 from plan.analysis.graph import Graph
-from plan.graph import names as n
-from plan.graph.bodies import combiner
+from plan.graph import ops as o
+from plan.graph.ops import combiner
 from plan.graph.ssa import Op, Origin, Value
 from plan.graph.types import BF16, F16, F32, HALVES, DType, is_whole
 from plan.limits import Limits
-from plan.precision.flow import COPIES, PERIODIC, PRODUCTS, Flow
+from plan.precision.flow import COPIES, Flow
 from plan.precision.keeping import Keeping, Peaks
 from plan.precision.products import Products
 from plan.precision.rounding import Rounding, storage
 from plan.simplify import emit, transposes
-from plan.simplify.builder import Rules, active
+from plan.simplify.builder import active
 from plan.simplify.driver import BASIC, Rebuild
+from plan.simplify.rules import Rules
 
 _TYPES = {"fp16": F16, "bf16": BF16}
-_SATURATING = {n.TANH, n.LOGISTIC, n.ERF, n.CLIP}
-_IN_HALF = {
-    *(n.ADD, n.SUBTRACT, n.MULTIPLY, n.NEGATE, n.ABS, n.MAXIMUM, n.MINIMUM, n.SELECT),
-    *(n.AVERAGE_POOL, n.RESIZE, *n.ACTIVATIONS, *_SATURATING, *COPIES),
-}
-_NORMALISING = {n.LAYER_NORM, n.RMS_NORM, n.SOFTMAX}
+_SATURATING = (o.Tanh, o.Logistic, o.Erf, o.Clip)
+_IN_HALF = (
+    *(o.Add, o.Subtract, o.Multiply, o.Negate, o.Abs, o.Maximum, o.Minimum, o.Select),
+    *(o.AveragePool, o.Resize, o.Activation, *_SATURATING, *COPIES),
+)
+_NORMALISING = o.Norm, o.Softmax
 """Computed in f32, and their results are small whatever their operands."""
-_GROWING = {
-    *(n.DIVIDE, n.POWER, n.EXP, n.RSQRT, n.REDUCE, n.REDUCE_WINDOW, n.CUMULATIVE_SUM, n.WHILE),
-    *("stablehlo.exponential_minus_one", "stablehlo.tan", "chlo.cosh"),
-}
+_GROWING = (
+    *(o.Divide, o.Power, o.Exp, o.ExpMinusOne, o.Rsqrt, o.Tan, o.Cosh),
+    *(o.Reduce, o.ReduceWindow, o.CumulativeSum, o.While),
+)
 
 
 def uses_half(graph: Graph, options: Options) -> bool:
@@ -66,7 +67,7 @@ class _Mixed(Rebuild):
         self._matrices = {
             storage(x.array)
             for op in graph.body.walk()
-            if op.name == n.MATMUL and not keeping.reason(op)
+            if op.is_a(o.MatMul) and not keeping.reason(op)
             for x in op.operands
             if x.array is not None
         }
@@ -76,7 +77,7 @@ class _Mixed(Rebuild):
 
     def op(self, op: Op) -> Sequence[Value]:
         active.get().origin, found = op.origin, None
-        if op.name in PRODUCTS:
+        if op.is_a(o.Product):
             found = self._products.convert(op, [*map(self.read, op.operands)])
         elif self._half and [x.dtype for x in op.results] == [F32] and op.operands:
             found = self._table(op, self._half)
@@ -92,7 +93,7 @@ class _Mixed(Rebuild):
     def _table(self, op: Op, half: DType) -> Value | None:
         """An embedding. With `precision` alone, only one that a product's rounded weights share."""
         table = op.operands[0]
-        if op.name != n.GATHER or table.array is None or self._needs_f32(op):
+        if not op.is_a(o.Gather) or table.array is None or self._needs_f32(op):
             return None
         is_large = self._between_products and table.array.size > emit.SMALL
         if not (is_large or storage(table.array) in self._matrices):
@@ -101,29 +102,29 @@ class _Mixed(Rebuild):
             return None
         active.get().depart(f"The table is rounded to {half}, as the options ask.")
         rounded = self._rounding.to(half, self.values[table])
-        return emit.op(op.name, [rounded, self.read(op.operands[1])], op.result.shape, **op.attrs)
+        return emit.op(op.kind, rounded, self.read(op.operands[1]))
 
     def _activation(self, op: Op, half: DType) -> Value | None:
         floats = [x for x in op.operands if x.dtype == F32]
         follows_half = any(self.values[x].dtype == half for x in floats)
-        if op.name in n.MOVES and follows_half:
-            return emit.op(op.name, [self.values[floats[0]]], op.result.shape, **op.attrs)
+        if op.is_a(o.Move) and follows_half:
+            return emit.op(op.kind, self.values[floats[0]])
         if not follows_half or self._needs_f32(op) or op.result in self._flow.results:
             return None
-        if op.name not in _NORMALISING and (not _runs_in_half(op) or self._has_wide_operand(op)):
+        if not op.is_a(*_NORMALISING) and (not _runs_in_half(op) or self._has_wide_operand(op)):
             return None
         if reason := self._keeping.reason(op):
             active.get().note(f"{op.origin.op} stays f32: {reason}.")
             return None
         active.get().departures[Origin(), f"Values stay in {half}, as the options ask."] = None
-        if op.name in _NORMALISING:
+        if op.is_a(*_NORMALISING):
             return emit.convert(super().op(op)[0], half)
         operands = [
             self._rounding.to(half, self.values[x]) if x in floats else self.read(x)
             for x in op.operands
         ]
-        regions = [emit.applying(combiner(region) or "", half) for region in op.regions]
-        return emit.op(op.name, operands, op.result.shape, half, regions, **op.attrs)
+        regions = [emit.applying(kind, half) for kind in map(combiner, op.regions) if kind]
+        return emit.with_regions(op.kind, operands, *regions)[0]
 
     def _needs_f32(self, op: Op) -> bool:
         return op.result in self._flow.angles or op.result in self._flow.logits
@@ -139,25 +140,25 @@ class _Mixed(Rebuild):
     def _may_not_fit(self, op: Op) -> bool:
         """Of an op that is left in f32."""
         assert self._half
-        if op.name in {*_NORMALISING, *_SATURATING, *PERIODIC} - _GROWING:
+        if op.is_a(*_NORMALISING, *_SATURATING, o.Sine, o.Cosine):
             return False
-        if op.name in PRODUCTS or self._keeping.reason(op):
+        if op.is_a(o.Product) or self._keeping.reason(op):
             return True
-        if op.name in (n.CONVERT, n.SIZES, n.IOTA):
+        if op.is_a(o.Convert, o.Sizes, o.Iota):
             source = self.values[op.operands[0]] if op.operands else None
             if source and is_whole(source.dtype):
                 exact = 2 ** (ml_dtypes.finfo(self._half).nmant + 1)
                 return bool(emit.range_of(source).magnitude > exact)
             return not source or source.dtype not in (self._half, F16)
-        grows = (op.name in _GROWING or op.name == n.MULTIPLY) and not _runs_in_half(op)
+        grows = (op.is_a(*_GROWING) or op.is_a(o.Multiply)) and not _runs_in_half(op)
         return grows or self._has_wide_operand(op)
 
 
 def _runs_in_half(op: Op) -> bool:
     """Whether the op rounds once, and to a result of about its operands' size."""
-    if op.name in (n.REDUCE, n.REDUCE_WINDOW):
-        return combiner(op.regions[0]) in (n.MAXIMUM, n.MINIMUM)
-    if op.name == n.DIVIDE:
+    if op.is_a(o.Reduce, o.ReduceWindow):
+        return combiner(op.regions[0]) in (o.Maximum, o.Minimum)
+    if op.is_a(o.Divide):
         return op.operands[1].array is not None
-    is_square = op.name == n.MULTIPLY and op.operands[0] is op.operands[1]
-    return op.name in _IN_HALF and not is_square
+    is_square = op.is_a(o.Multiply) and op.operands[0] is op.operands[1]
+    return op.is_a(*_IN_HALF) and not is_square

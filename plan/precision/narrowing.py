@@ -3,7 +3,7 @@
 import numpy as np
 
 from plan.analysis.graph import Graph
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Origin
 from plan.graph.types import F32, F64, TensorType
 
@@ -24,9 +24,9 @@ def narrowings(graph: Graph, *, asked: bool) -> dict[tuple[Origin, str], None]:
         for op in graph.body.walk()
         if any(x.dtype in _NARROWER for x in op.operands + op.results)
     ]
-    if any(op.name in (n.BITCAST, "stablehlo.custom_call") for op in wide):
+    if any(op.is_a(o.Bitcast, o.CustomCall) for op in wide):
         return {}  # these mean the very bits
-    notes = {(op.origin, "f64 is narrowed to f32."): None for op in wide if op.name != n.CONSTANT}
+    notes = {(op.origin, "f64 is narrowed to f32."): None for op in wide if not op.is_a(o.Constant)}
     if any(value.dtype in _NARROWER for value in signature):
         notes[Origin(), "The signature's f64 is narrowed to f32."] = None
     return notes

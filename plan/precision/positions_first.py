@@ -8,16 +8,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from plan.analysis.graph import Graph
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
-from plan.graph.types import HALVES, TensorType
+from plan.graph.types import HALVES
 from plan.limits import Limits
 from plan.simplify import emit, transposes
-from plan.simplify.builder import Rules, active
+from plan.simplify.builder import active
 from plan.simplify.driver import BASIC, Rebuild
 from plan.simplify.factors import before_moves
+from plan.simplify.rules import Rules
 
-_NORMS = (n.LAYER_NORM, n.RMS_NORM)
 _SWAP = (1, 0, 2)
 
 
@@ -31,14 +31,14 @@ def _stream(ops: Sequence[Op]) -> set[Op]:
     """The row-wise ops around fused attention, up to the last norm, which transposes for free."""
     leading, readers = set[Value](), defaultdict[Value, list[Op]](list)
     for op in reversed(ops):
-        if op.name in (n.ATTENTION, *_NORMS) or not leading.isdisjoint(op.results):
+        if op.is_a(o.Attention, o.Norm) or not leading.isdisjoint(op.results):
             leading.update(op.operands)
         for x in op.operands:
             readers[x].append(op)
     stream: set[Op] = set()
-    for attention in (op for op in ops if op.name == n.ATTENTION and op.result.dtype in HALVES):
+    for attention in (op for op in ops if op.is_a(o.Attention) and op.result.dtype in HALVES):
         batch, _, length, _ = attention.operands[2].shape
-        source = before_moves(attention.operands[2])[0].made_by(n.MATMUL, n.SLICE)
+        source = before_moves(attention.operands[2])[0].made_by(o.MatMul, o.Slice)
         waiting = [source] if source and 1 not in (batch, length) else []
         while waiting:
             op = waiting.pop()
@@ -53,11 +53,11 @@ def _stream(ops: Sequence[Op]) -> set[Op]:
 def _is_row_wise(op: Op) -> bool:
     if len(op.results) != 1 or op.result.rank != 3:
         return False
-    if op.name == n.MATMUL:
+    if op.is_a(o.MatMul):
         return op.operands[1].shape[0] == 1
-    if op.name == n.SLICE:
-        return op.operands[0].shape[:2] == op.result.shape[:2] and op.attrs["strides"][:2] == (1, 1)
-    return op.name in n.ELEMENTWISE or (op.name in (*_NORMS, n.MEAN) and op.attrs["axes"] == (2,))
+    if isinstance(op.kind, o.Slice):
+        return op.operands[0].shape[:2] == op.result.shape[:2] and op.kind.strides[:2] == (1, 1)
+    return op.is_a(o.Elementwise) or (isinstance(op.kind, o.Norm | o.Mean) and op.kind.axes == (2,))
 
 
 class _Swapping(Rebuild):
@@ -71,8 +71,7 @@ class _Swapping(Rebuild):
         if op not in self._stream:
             return super().op(op)
         active.get().origin = op.origin
-        rows = 1 if op.name == n.MATMUL else len(op.operands)
+        rows = 1 if op.is_a(o.MatMul) else len(op.operands)
         operands = [*map(self.read, op.operands)]
         operands[:rows] = [emit.transpose(x, _SWAP) for x in operands[:rows]]
-        type = TensorType(tuple(op.result.shape[axis] for axis in _SWAP), op.result.dtype)
-        return [emit.transpose(active.get().emit(op.name, operands, [type], op.attrs)[0], _SWAP)]
+        return [emit.transpose(emit.op(transposes.permuted(op.kind, _SWAP), *operands), _SWAP)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from plan.analysis.expressions import bounds
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import F16, F32, HALVES, MLIR_NAME, DType
 from plan.precision import attention
@@ -31,11 +31,11 @@ class Products:
         self._half, self._flow, self._keeping, self._rounding = half, flow, keeping, rounding
 
     def convert(self, op: Op, operands: Sequence[Value]) -> Value | None:
-        if op.name == n.ATTENTION:
-            return self._attention(op, Attention.of(op, operands))
+        if isinstance(op.kind, o.Attention):
+            return self._attention(op, Attention.of(op.kind, operands))
         if op.result.dtype != F32:
             return None
-        if op.name == n.BIASED_CONVOLUTION:
+        if op.is_a(o.BiasedConvolution):
             x, kernel, scale, bias = operands
             operands = x, kernel * scale, emit.full(scale.shape, 1, F32), bias
         if self._half:
@@ -52,7 +52,7 @@ class Products:
         assert half
         if not all(self._rounding.fits(half, x) for x in operands):
             reason = f"its weights are outside the range of {MLIR_NAME[half]}"
-        elif op.name == n.MATMUL and op.result in self._flow.angles:
+        elif op.is_a(o.MatMul) and op.result in self._flow.angles:
             is_shallow = bounds(operands[0].shape[-1]).hi < _SHALLOW
             reason = "it computes angles" if is_shallow else reason
         if reason:
@@ -62,17 +62,17 @@ class Products:
         return half
 
     def _rounded(self, op: Op, operands: Sequence[Value], half: DType) -> Value:
-        attrs = {name: value for name, value in op.attrs.items() if name != "widens"}
         halves = [self._rounding.to(half, x) for x in operands]
-        if op.name == n.BIASED_CONVOLUTION and _reads_an_image(op):
-            plain = emit.op(n.CONVOLUTION, halves[:2], op.result.shape, **attrs)
+        if isinstance(op.kind, o.BiasedConvolution) and _reads_an_image(op.kind, operands[0]):
+            plain = emit.op(op.kind.plain, *halves[:2])
             return emit.convert(emit.convert(plain, F32) + operands[3], half)
-        return emit.op(op.name, halves, op.result.shape, **attrs)
+        kind = replace(op.kind, widens=False) if isinstance(op.kind, o.MatMul) else op.kind
+        return emit.op(kind, *halves)
 
     def _widening(self, op: Op, operands: Sequence[Value], half: DType) -> Value | None:
         """Half-precision operands and an f32 result, as `preferred_element_type` gives."""
         reason = self._keeping.reason(op)
-        if not op.attrs.get("widens"):
+        if not (isinstance(op.kind, o.MatMul) and op.kind.widens):
             reason = reason or f"the module asks for f32; {attention.ADVICE}"
         elif reader := self._flow.magnifiers.get(op.result):
             reason = reason or f"{reader.name} needs its result unrounded; {attention.ADVICE}"
@@ -115,16 +115,15 @@ class Products:
         return attention.fused(replace(found, q=q, k=k, v=v, query_steps=rounded))
 
 
-def _reads_an_image(convolution: Op) -> bool:
+def _reads_an_image(kind: o.Convolving, image: Value) -> bool:
     """Its bias stays f32: rounded, it shifts every pixel alike, and all later layers amplify that.
 
     Deeper in a network, an f32 bias would cost kernels.
     """
-    image, attrs = convolution.operands[0], convolution.attrs
-    is_plain = attrs["groups"] == max(attrs["input_dilations"]) == 1 and max(attrs["sizes"]) > 1
+    is_plain = kind.groups == max(kind.input_dilations) == 1 and {*kind.window.sizes} != {1}
     return is_plain and image.rank == 4 and bounds(image.shape[1]).hi <= _MOST_COLOURS
 
 
 def _stays(op: Op, reason: str) -> None:
-    subject = "Attention is not fused, and" if op.name == n.ATTENTION else "The product"
+    subject = "Attention is not fused, and" if op.is_a(o.Attention) else "The product"
     active.get().note(f"{subject} stays f32: {reason}.")

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import ml_dtypes
 import numpy as np
 
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.graph.types import HALVES, Array, DType
 from plan.simplify import emit
@@ -14,14 +14,14 @@ from plan.simplify import emit
 def source_of(x: Value) -> tuple[Value, list[Op]]:
     """What `x` is before any moves and widening from half precision, and the moves in order."""
     moves: list[Op] = []
-    while x.op and (x.op.name in n.MOVES or _widens(x.op)):
-        moves[:0] = [x.op] * (x.op.name in n.MOVES)
+    while x.op and (x.op.is_a(o.Move) or _widens(x.op)):
+        moves[:0] = [x.op] * (x.op.is_a(o.Move))
         x = x.op.operands[0]
     return x, moves
 
 
 def _widens(op: Op) -> bool:
-    return op.name == n.CONVERT and op.operands[0].dtype in HALVES and op.result.dtype.itemsize > 2
+    return op.is_a(o.Convert) and op.operands[0].dtype in HALVES and op.result.dtype.itemsize > 2
 
 
 def exact_half(*values: Value) -> DType | None:
@@ -53,11 +53,11 @@ class Rounding:
 
     def to(self, half: DType, x: Value) -> Value:
         x, moves = source_of(x)
-        if x.op and x.array is not None and x.dtype != half:
-            x = emit.constant(self._rounded(x.array, half)[0], x.op.attrs["name"])
+        if x.array is not None and x.dtype != half:
+            x = emit.constant(self._rounded(x.array, half)[0], x.weight)
         x = emit.convert(x, half)
         for move in moves:
-            x = emit.op(move.name, [x], move.result.shape, **move.attrs)
+            x = emit.op(move.kind, x)
         return x
 
     def fits(self, half: DType, x: Value) -> bool:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Value
 from plan.graph.types import F16, F32
 from plan.precision.rounding import source_of
@@ -16,17 +16,14 @@ _CEILING = 2.0**15
 def scaled_matmul(a: Value, b: Value) -> Value:
     """Scales each row of `a` by a power of two, so that neither it nor its sums can overflow."""
     rows = emit.convert(a, F32)
-    bound = emit.reduce(n.ADD, abs(rows), [a.rank - 1]) * emit.maximum(_peak(b), 1)
+    bound = emit.reduce(o.Add, abs(rows), [a.rank - 1]) * emit.maximum(_peak(b), 1)
     room = _CEILING / emit.select((bound < np.inf) & (bound > 0), bound, _CEILING)
-    exponent = emit.elementwise(n.FLOOR, emit.elementwise(n.LOG, room) * (1 / math.log(2)))
-    scale = emit.elementwise(n.POWER, emit.full((), 2, F32), exponent)
+    exponent = emit.elementwise(o.Floor(), emit.elementwise(o.Log(), room) * (1 / math.log(2)))
+    scale = emit.elementwise(o.Power(), emit.full((), 2, F32), exponent)
     return emit.convert(emit.matmul(emit.convert(rows * scale, F16), b), F32) / scale
 
 
 def _peak(x: Value) -> Value:
     if (array := source_of(x)[0].array) is not None:
         return emit.full((), np.abs(array).max(), F32)
-    body, lowest = [emit.applying(n.MAXIMUM, F16)], emit.full((), -np.inf, F16)
-    axes = tuple(range(x.rank))
-    peak = emit.op(n.REDUCE, [abs(x), lowest], (1,) * x.rank, None, body, axes=axes, any_nan=True)
-    return emit.convert(peak, F32)
+    return emit.convert(emit.reduce(o.Maximum, abs(x), range(x.rank), any_nan=True), F32)

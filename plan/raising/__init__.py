@@ -1,8 +1,11 @@
-"""Finds the patterns that TensorRT has layers for, in whichever way an exporter spelled them."""
+"""Finds the patterns that TensorRT has layers for.
 
-from plan.raising import activations, attention, norms, quantization, reductions, resize
-from plan.simplify.builder import Rules
+Each rewrite is an identity of real numbers that holds at every size, under its precondition. It may
+skip the module's roundings between the ops that it joins, as XLA may, but it adds no coarser one.
+"""
 
-PATTERNS = Rules(
-    *(module.rules for module in (reductions, norms, quantization, activations, attention, resize))
-)
+from plan.raising import activations, attention, indices, norms, quantization, reductions, resize
+from plan.simplify.rules import Rules
+
+_FAMILIES = reductions, indices, norms, quantization, activations, attention, resize
+PATTERNS = Rules(*(family.rules for family in _FAMILIES))

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from plan.analysis.expressions import bounds
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.ops import Action
 from plan.graph.ssa import Op, Value
 from plan.graph.types import F32, HALVES
 from plan.raising.masks import empty_rows, guarded_softmax
-from plan.raising.matching import note_nan
-from plan.raising.scores import Attention, Step
+from plan.raising.preconditions import note_nan
+from plan.raising.scores import ARITHMETIC, Attention, Step
 from plan.simplify import emit
-from plan.simplify.builder import Rules
 from plan.simplify.factors import (
     Axis,
     Layout,
@@ -27,9 +27,17 @@ from plan.simplify.factors import (
     shape_of,
     spread_over,
 )
+from plan.simplify.rules import Rules
 
 rules = Rules()
 _MOST_LINKS, _MOST_FACTORS = 20, 6
+_SCORES_AT: dict[type[o.Kind], Sequence[int]] = {
+    o.Add: [0, 1],
+    o.Multiply: [0, 1],
+    o.Select: [1, 2],
+    o.Subtract: [0],
+    o.Divide: [0],
+}
 
 
 class Link(NamedTuple):
@@ -40,7 +48,7 @@ class Link(NamedTuple):
     """Of the operand through which the scores reach it."""
 
 
-@rules.on(n.MATMUL)
+@rules.on(o.MatMul)
 def attention(op: Op, a: Value, b: Value) -> Value | None:
     for weights, v in ((a, b), (b, a)):
         if chain := _chain(weights, _MOST_LINKS, after_softmax=True):
@@ -55,27 +63,26 @@ def _chain(x: Value, most: int, *, after_softmax: bool) -> list[Link] | None:
     op = x.op
     if not op or not most or x.dtype not in (F32, *HALVES):
         return None
-    if op.name == n.MATMUL:
+    if op.is_a(o.MatMul):
         return None if after_softmax else []
-    later = after_softmax and op.name != n.SOFTMAX
+    later = after_softmax and not op.is_a(o.Softmax)
     for position in _positions(op, after_softmax):
         source = op.operands[position]
-        if op.name in n.MOVES or source.shape == x.shape:
+        if op.is_a(o.Move) or source.shape == x.shape:
             if (found := _chain(source, most - 1, after_softmax=later)) is not None:
                 return [*found, Link(op, position)]
     return None
 
 
 def _positions(op: Op, after_softmax: bool) -> Sequence[int]:
-    if op.name in (n.RESHAPE, n.TRANSPOSE, n.CONVERT):
+    if op.is_a(o.Reshape, o.Transpose, o.Convert):
         return [0]
     if after_softmax:
-        weights = guarded_softmax(op) if op.name == n.SELECT else None
-        return [op.operands.index(weights)] if weights else [0] * (op.name == n.SOFTMAX)
+        weights = guarded_softmax(op.result) if op.is_a(o.Select) else None
+        return [op.operands.index(weights)] if weights else [0] * (op.is_a(o.Softmax))
     if len({*op.operands}) < len(op.operands):
         return []
-    either = {n.ADD: [0, 1], n.MULTIPLY: [0, 1], n.SELECT: [1, 2], n.SUBTRACT: [0], n.DIVIDE: [0]}
-    return either.get(op.name, [])
+    return _SCORES_AT.get(type(op.kind), [])
 
 
 def _raised(last: Op, chain: Sequence[Link], v: Value, *, transposed: bool) -> Value | None:
@@ -83,11 +90,12 @@ def _raised(last: Op, chain: Sequence[Link], v: Value, *, transposed: bool) -> V
     assert first
     layouts: list[Layout] = [layout_of(first.result.shape)]
     for link in chain:
-        if (layout := followed(layouts[-1], [link.op] * (link.op.name in n.MOVES))) is None:
+        if (layout := followed(layouts[-1], [link.op] * (link.op.is_a(o.Move)))) is None:
             return None
         layouts.append(layout)
-    at = next(index for index, link in enumerate(chain) if link.op.name == n.SOFTMAX)
-    keys = leaves(layouts[at][chain[at].op.attrs["axis"]])
+    kinds = enumerate(link.op.kind for link in chain)
+    at, softmax = next((at, kind) for at, kind in kinds if isinstance(kind, o.Softmax))
+    keys = leaves(layouts[at][softmax.axis])
 
     (*batch, rows, columns), (q, k) = layouts[0], first.operands
     if leaves(columns) == keys:
@@ -122,11 +130,11 @@ def _raised(last: Op, chain: Sequence[Link], v: Value, *, transposed: bool) -> V
     steps = [
         _step(link, layout, [*queries, keys])
         for link, layout in zip(chain[:at], layouts)
-        if link.op.name not in (*n.MOVES, n.CONVERT)
+        if not link.op.is_a(o.Move, o.Convert)
     ]
     found = Attention(q, k, v, steps, q.dtype, chain[at].op.result.dtype, first.origin)
     result = _with_shared_heads(found).emit()
-    if any(link.op.name == n.SELECT for link in chain[at:]) and (empty := empty_rows(found)):
+    if any(link.op.is_a(o.Select) for link in chain[at:]) and (empty := empty_rows(found)):
         result = emit.select(empty, 0, result)
     width = layout_of(v.shape[-1:])
     ends = [*width, last_rows] if transposed else [last_rows, *width]
@@ -138,12 +146,13 @@ def _step(link: Link, layout: Layout, target: Layout) -> Step:
     others = [
         arranged(x, layout, target) for at, x in enumerate(op.operands) if at != link.position
     ]
-    if op.name == n.SELECT:
+    if op.is_a(o.Select):
         test, filler = others
-        return Step(n.SELECT, dtype, filler, test if link.position == 1 else ~test)
-    if op.name == n.SUBTRACT:
-        return Step(n.ADD, dtype, -others[0])
-    return Step(op.name, dtype, others[0])
+        return Step(Action.SELECT, dtype, filler, test if link.position == 1 else ~test)
+    if op.is_a(o.Subtract):
+        return Step(Action.ADD, dtype, -others[0])
+    action = next(action for action, kind in ARITHMETIC.items() if op.is_a(kind))
+    return Step(action, dtype, others[0])
 
 
 def _with_shared_heads(found: Attention) -> Attention:
@@ -155,7 +164,7 @@ def _with_shared_heads(found: Attention) -> Attention:
 def _unrepeated(x: Value) -> Value:
     start, moves = before_moves(x)
     layout = layout_of(start.shape)
-    if not start.made_by(n.BROADCAST) or (target := followed(layout, moves)) is None:
+    if not start.made_by(o.Broadcast) or (target := followed(layout, moves)) is None:
         return x
     sizes = dict(zip(leaves(*layout), spread_over(start, layout).shape))
     heads: Axis = leaves(target[1])

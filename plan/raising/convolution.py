@@ -2,37 +2,63 @@
 
 import numpy as np
 
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.patterns import constant, either, made, value
 from plan.graph.ssa import Op, Value
-from plan.graph.types import F32, is_float
+from plan.graph.types import F32
+from plan.raising.preconditions import adds_safely, is_wide_float, numbers, scales_safely
 from plan.simplify import emit
-from plan.simplify.builder import Rules
+from plan.simplify.builder import active
+from plan.simplify.rules import Rules
 
 rules = Rules()
+_FAINT = 2.0**-64
+
+_y = made(o.Convolving, value("x"), constant("kernel"), named="kind").named("y")
+_c = constant("c")
 
 
-@rules.on(n.ADD, n.SUBTRACT, n.MULTIPLY, n.DIVIDE)
-def per_channel_affine(op: Op, y: Value, constant: Value) -> Value | None:
-    """The op keeps the scale apart from the kernel, so the kernel is multiplied only once."""
-    conv = y.made_by(n.CONVOLUTION, n.BIASED_CONVOLUTION)
-    if not conv or constant.array is None or not is_float(y.dtype) or emit.is_shared(y):
-        return None
-    x, kernel, *affine = conv.operands
-    if (
-        kernel.array is None
-        or constant.type.size != constant.shape[1]
-        or y.shape != op.result.shape
-    ):
-        return None
-    numbers = constant.array.astype(F32)
-    if not np.isfinite(numbers).all():
-        return None
-    scale, bias = affine or [emit.full((1,) * y.rank, number, y.dtype) for number in (1, 0)]
-    if op.name in (n.MULTIPLY, n.DIVIDE):
-        if y.dtype != F32 or not numbers.all():  # a scaled half-precision kernel rounds twice
-            return None
-        scale = emit.elementwise(
-            op.name, scale, emit.transpose(constant, [1, 0, *range(2, y.rank)])
-        )
-    bias = emit.elementwise(op.name, bias, constant)
-    return emit.op(n.BIASED_CONVOLUTION, [x, kernel, scale, bias], y.shape, **conv.attrs)
+def _is_per_channel(op: Op, y: Value, c: Value) -> bool:
+    fits = c.type.size == c.shape[1] and y.shape == op.result.shape
+    return fits and is_wide_float(y) and not emit.is_shared(y)
+
+
+def _affine(y: Value) -> list[Value]:
+    """The scale and bias that the convolution has so far."""
+    if biased := y.made_by(o.BiasedConvolution):
+        return [*biased.operands[2:]]
+    return [emit.full((1,) * y.rank, number, y.dtype) for number in (1, 0)]
+
+
+def _can_shift(op: Op, y: Value, c: Value) -> bool:
+    return _is_per_channel(op, y, c) and adds_safely(_affine(y)[1], c, 1 if op.is_a(o.Add) else -1)
+
+
+@rules.rewrites(either(_y + _c, _y - _c), when=_can_shift)
+def bias(op: Op, y: Value, kind: o.Convolving, x: Value, kernel: Value, c: Value) -> Value:
+    scale, bias = _affine(y)
+    return emit.op(kind.biased, x, kernel, scale, emit.op(op.kind, bias, c))
+
+
+def _can_scale(op: Op, y: Value, kernel: Value, c: Value) -> bool:
+    """A scaled half-precision kernel would round twice."""
+    if not _is_per_channel(op, y, c) or y.dtype != F32 or not numbers(c).all():
+        return False
+    (scale, bias), power = _affine(y), 1 if op.is_a(o.Multiply) else -1
+    if not scales_safely(scale, _by_row(c), power) or not scales_safely(bias, c, power):
+        return False
+    weights, gains = np.asarray(kernel.array), numbers(scale) * numbers(_by_row(c)) ** power
+    return bool(max(weights.max(), -weights.min()) * abs(gains).max() <= np.finfo(F32).max)
+
+
+@rules.rewrites(either(_y * _c, _y / _c), when=_can_scale)
+def scale(op: Op, y: Value, kind: o.Convolving, x: Value, kernel: Value, c: Value) -> Value:
+    scale, bias = (emit.op(op.kind, a, b) for a, b in zip(_affine(y), (_by_row(c), c)))
+    if abs(numbers(scale)).min() < _FAINT:
+        active.get().depart("A tiny scale is folded into the weights, which may round them to 0.")
+    return emit.op(kind.biased, x, kernel, scale, bias)
+
+
+def _by_row(c: Value) -> Value:
+    """In the kernel's layout."""
+    return emit.transpose(c, [1, 0, *range(2, c.rank)])

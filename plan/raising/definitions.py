@@ -3,19 +3,19 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from plan.analysis.expressions import Shape, product
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.shapes import replaced
 from plan.graph.ssa import Op, Value
-from plan.graph.types import F8, F32, I32, is_float
+from plan.graph.types import F8, F32, is_float
 from plan.graph.windows import Window
 from plan.raising.quantization import STORAGE_RANGES
 from plan.raising.resize import linear_weights
 from plan.raising.scores import Attention
 from plan.simplify import emit
-from plan.simplify.builder import Rules
 from plan.simplify.lowering.elementwise import chlo_function
+from plan.simplify.lowering.reduction import largest_by_sorting
+from plan.simplify.rules import Rules
 
 DEFINITIONS = Rules()
 defines = DEFINITIONS.on
@@ -27,78 +27,76 @@ def widened(x: Value) -> Value:
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
-    return emit.op(n.MEAN, [x], emit.reduced(x.shape, axes), axes=tuple(axes))
+    return emit.op(o.Mean(tuple(axes)), x)
 
 
-@defines(n.ERFC, *n.KEPT_CHLO)
+@defines(o.Chlo)
 def chlo(op: Op, x: Value) -> Value:
     return chlo_function(op.name, [x], x.dtype)
 
 
-@defines(n.RELU)
+@defines(o.Relu)
 def relu(op: Op, x: Value) -> Value:
     return emit.maximum(x, 0)
 
 
-@defines(n.CLIP)
-def clip(op: Op, x: Value) -> Value:
-    return emit.minimum(emit.maximum(x, op.attrs["low"]), op.attrs["high"])
+@defines(o.Clip)
+def clip(op: Op[o.Clip], x: Value) -> Value:
+    return emit.minimum(emit.maximum(x, op.kind.low), op.kind.high)
 
 
-@defines(n.SILU)
+@defines(o.Silu)
 def silu(op: Op, x: Value) -> Value:
-    return x * emit.elementwise(n.LOGISTIC, x)
+    return x * emit.elementwise(o.Logistic(), x)
 
 
-@defines(n.GELU)
-def gelu(op: Op, x: Value) -> Value:
-    if op.attrs["approximate"]:
-        step = emit.elementwise(n.TANH, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+@defines(o.Gelu)
+def gelu(op: Op[o.Gelu], x: Value) -> Value:
+    if op.kind.approximate:
+        step = emit.elementwise(o.Tanh(), math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
     else:
-        step = emit.elementwise(n.ERF, x * math.sqrt(0.5))
+        step = emit.elementwise(o.Erf(), x * math.sqrt(0.5))
     return x * 0.5 * (step + 1)
 
 
-@defines(n.MEAN)
-def mean(op: Op, x: Value) -> Value:
-    axes = op.attrs["axes"]
-    return emit.convert(emit.reduce(n.ADD, widened(x), axes) / emit.count_along(x, axes), x.dtype)
+@defines(o.Mean)
+def mean(op: Op[o.Mean], x: Value) -> Value:
+    axes = op.kind.axes
+    return emit.convert(emit.reduce(o.Add, widened(x), axes) / emit.count_along(x, axes), x.dtype)
 
 
-@defines(n.SOFTMAX, n.LOG_SOFTMAX)
-def softmax(op: Op, x: Value) -> Value:
+@defines(o.Softmax, o.LogSoftmax)
+def softmax(op: Op[o.AlongAxis], x: Value) -> Value:
     """A NaN reaches the result through the sum, whatever the maximum makes of it."""
-    axes = (op.attrs["axis"],)
-    body, lowest = emit.applying(n.MAXIMUM, x.dtype), emit.full((), -np.inf, x.dtype)
-    shape = emit.reduced(x.shape, axes)
-    shifted = x - emit.op(n.REDUCE, [x, lowest], shape, None, [body], axes=axes, any_nan=True)
-    terms = emit.elementwise(n.EXP, shifted)
-    total = emit.reduce(n.ADD, terms, axes)
-    return terms / total if op.name == n.SOFTMAX else shifted - emit.elementwise(n.LOG, total)
+    axes = (op.kind.axis,)
+    shifted = x - emit.reduce(o.Maximum, x, axes, any_nan=True)
+    terms = emit.elementwise(o.Exp(), shifted)
+    total = emit.reduce(o.Add, terms, axes)
+    return terms / total if op.is_a(o.Softmax) else shifted - emit.elementwise(o.Log(), total)
 
 
-@defines(n.RMS_NORM)
-def rms_norm(op: Op, x: Value) -> Value:
+@defines(o.RmsNorm)
+def rms_norm(op: Op[o.Norm], x: Value) -> Value:
     wide = widened(x)
-    spread = emit.elementwise(n.SQRT, _mean(wide * wide, op.attrs["axes"]) + op.attrs["epsilon"])
+    spread = emit.elementwise(o.Sqrt(), _mean(wide * wide, op.kind.axes) + op.kind.epsilon)
     return emit.convert(wide / spread, x.dtype)
 
 
-@defines(n.LAYER_NORM)
-def layer_norm(op: Op, x: Value, scale: Value, bias: Value) -> Value:
-    centered = widened(x) - _mean(widened(x), op.attrs["axes"])
+@defines(o.LayerNorm)
+def layer_norm(op: Op[o.LayerNorm], x: Value, scale: Value, bias: Value) -> Value:
+    centered = widened(x) - _mean(widened(x), op.kind.axes)
     return emit.convert(rms_norm(op, centered), x.dtype) * scale + bias
 
 
-@defines(n.ARGMAX)
-def argmax(op: Op, x: Value) -> Value:
+@defines(o.ArgMax)
+def argmax(op: Op[o.ArgMax], x: Value) -> Value:
     """The first extreme, or the first NaN."""
-    axis = op.attrs["axis"]
-    found = x.equals(emit.reduce(op.attrs["extreme"], x, [axis]))
+    axis = op.kind.axis
+    found = x.equals(emit.reduce(op.kind.extreme, x, [axis]))
     if is_float(x.dtype):
         found |= emit.is_nan(x)
     places = emit.select(found, emit.iota(x.shape[axis], None, axis, x.rank), x.shape[axis] - 1)
-    return emit.convert(emit.reduce(n.MINIMUM, places, [axis]), op.result.dtype)
+    return emit.convert(emit.reduce(o.Minimum, places, [axis]), op.result.dtype)
 
 
 def _scale_everywhere(scale: Value, shape: Shape) -> Value:
@@ -108,51 +106,46 @@ def _scale_everywhere(scale: Value, shape: Shape) -> Value:
     return scale
 
 
-@defines(n.QUANTIZE)
+@defines(o.Quantize)
 def quantize(op: Op, x: Value, scale: Value) -> Value:
     dtype, quotient = op.result.dtype, x / _scale_everywhere(scale, x.shape)
-    rounded = quotient if is_float(dtype) else emit.elementwise(n.ROUND, quotient)
+    rounded = quotient if is_float(dtype) else emit.elementwise(o.Round(), quotient)
     if dtype == F8:  # a conversion to an integer saturates by itself
         rounded = emit.minimum(emit.maximum(rounded, STORAGE_RANGES[F8][0]), STORAGE_RANGES[F8][1])
     return emit.convert(rounded, dtype)
 
 
-@defines(n.DEQUANTIZE)
+@defines(o.Dequantize)
 def dequantize(op: Op, x: Value, scale: Value) -> Value:
     return emit.convert(x, scale.dtype) * _scale_everywhere(scale, x.shape)
 
 
-@defines(n.ATTENTION)
-def attention(op: Op, *operands: Value) -> Value:
-    return Attention.of(op, operands).spelt_out()
+@defines(o.Attention)
+def attention(op: Op[o.Attention], *operands: Value) -> Value:
+    return Attention.of(op.kind, operands).spelt_out()
 
 
-def _window_sum(x: Value, window: Window) -> Value:
-    operands, body = [x, emit.full((), 0, x.dtype)], emit.applying(n.ADD, x.dtype)
-    return emit.op(
-        n.REDUCE_WINDOW, operands, window.positions(x.shape), None, [body], **window.attrs
+@defines(o.AveragePool)
+def average_pool(op: Op[o.AveragePool], x: Value) -> Value:
+    return emit.reduce_window(o.Add, x, op.kind.window) / product(op.kind.window.sizes)
+
+
+@defines(o.CumulativeSum)
+def cumulative_sum(op: Op[o.CumulativeSum], x: Value) -> Value:
+    axis, ones, zeros = op.kind.axis, (1,) * x.rank, (0,) * x.rank
+    reach = replaced(zeros, axis, x.shape[axis] - 1)
+    padding = (zeros, reach) if op.kind.reverse else (reach, zeros)
+    return emit.reduce_window(
+        o.Add, x, Window(replaced(ones, axis, x.shape[axis]), ones, ones, *padding)
     )
 
 
-@defines(n.AVERAGE_POOL)
-def average_pool(op: Op, x: Value) -> Value:
-    return _window_sum(x, Window.of(op.attrs)) / product(op.attrs["sizes"])
-
-
-@defines(n.CUMULATIVE_SUM)
-def cumulative_sum(op: Op, x: Value) -> Value:
-    axis, ones, zeros = op.attrs["axis"], (1,) * x.rank, (0,) * x.rank
-    reach = emit.replaced(zeros, axis, x.shape[axis] - 1)
-    padding = (zeros, reach) if op.attrs["reverse"] else (reach, zeros)
-    return _window_sum(x, Window(emit.replaced(ones, axis, x.shape[axis]), ones, ones, *padding))
-
-
-@defines(n.RESIZE)
-def resize(op: Op, x: Value) -> Value:
+@defines(o.Resize)
+def resize(op: Op[o.Resize], x: Value) -> Value:
     for axis, (old, new) in enumerate(zip(x.shape, op.result.shape)):
         if old == new or not isinstance(old, int) or not isinstance(new, int):
             continue
-        if op.attrs["mode"] == "nearest":
+        if op.kind.mode == "nearest":
             x = emit.take(x, emit.iota(new) / (new // old), axis)
         else:
             weights = emit.with_rank(
@@ -162,18 +155,13 @@ def resize(op: Op, x: Value) -> Value:
     return x
 
 
-@defines(n.BIASED_CONVOLUTION)
-def biased_convolution(op: Op, x: Value, kernel: Value, scale: Value, bias: Value) -> Value:
-    return emit.op(n.CONVOLUTION, [x, kernel * scale], op.result.shape, **op.attrs) + bias
+@defines(o.BiasedConvolution)
+def biased_convolution(
+    op: Op[o.Convolving], x: Value, kernel: Value, scale: Value, bias: Value
+) -> Value:
+    return emit.op(op.kind.plain, x, kernel * scale) + bias
 
 
-@defines(n.TOP_K)
+@defines(o.TopK)
 def top_k(op: Op, x: Value) -> list[Value]:
-    axis, total = x.rank - 1, is_float(x.dtype)
-
-    def larger(a: Value, b: Value, *indices: Value) -> list[Value]:
-        return [emit.elementwise(n.COMPARE, a, b, direction="GT", total_order=total)]
-
-    indices = emit.broadcast(emit.iota(x.shape[axis], I32), x.shape)
-    ordered = emit.sort([x, indices], axis, emit.comparing([x.dtype, I32], larger))
-    return [emit.narrow(y, axis, 0, op.result.shape[axis]) for y in ordered]
+    return largest_by_sorting(x, op.result.shape[-1])

@@ -1,13 +1,15 @@
 """What attention needs to know of its masks. Each is [batch, heads, queries, keys], or 1s."""
 
+from typing import cast
+
 import numpy as np
 
 from plan.analysis.expressions import bounds
-from plan.graph import names as n
-from plan.graph.bodies import plain_reduction
-from plan.graph.ssa import Op, Value
+from plan.graph import ops as o
+from plan.graph.patterns import either, made, reduction, value
+from plan.graph.ssa import Value
 from plan.graph.types import F32, HALVES, I32, I64, Array
-from plan.raising.matching import counts_along
+from plan.raising.preconditions import counts_along
 from plan.raising.scores import Attention, Step
 from plan.simplify import emit
 from plan.simplify.factors import operands_in_place
@@ -17,50 +19,48 @@ _NEGATED = {"LE": "GT", "LT": "GE", "GE": "LT", "GT": "LE"}
 _FAR = 2**26
 """Positions and offsets below this cannot wrap in a few additions."""
 
+_scores = value("scores")
+_weights = made(o.Softmax, _scores, named="softmax").named("weights")
+_hidden, _seen = (made(o.Compare(direction), _scores, -np.inf) for direction in ("EQ", "NE"))
+_GUARDED_SOFTMAX = either(
+    made(o.Select, reduction(o.And, either(_hidden, ~_seen), "rows"), 0, _weights),
+    made(o.Select, reduction(o.Or, either(_seen, ~_hidden), "rows"), _weights, 0),
+)
 
-def guarded_softmax(select: Op) -> Value | None:
+
+def guarded_softmax(x: Value) -> Value | None:
     """The softmax in PyTorch's `where(all(scores == -inf), 0, softmax(scores))`."""
-    test, *sides = select.operands
-    for name, (zero, weights) in ((n.AND, sides), (n.OR, sides[::-1])):
-        softmax, each = weights.made_by(n.SOFTMAX), plain_reduction(test.made_by(n.REDUCE), name)
-        if not (softmax and each and test.op and zero.scalar == 0):
-            continue
-        negation = each.made_by(n.NOT)
-        comparison = (negation.operands[0] if negation else each).made_by(n.COMPARE)
-        if (
-            comparison
-            and comparison.attrs["direction"]
-            == ("EQ" if bool(negation) == (name == n.OR) else "NE")
-            and comparison.operands[0] is softmax.operands[0]
-            and comparison.operands[1].scalar == -np.inf
-            and test.op.attrs["axes"] == (softmax.attrs["axis"],)
-        ):
-            return weights
+    for bound in _GUARDED_SOFTMAX.matches(x, {}):
+        if bound["rows"].axes == (bound["softmax"].axis,):
+            return cast(Value, bound["weights"])
     return None
 
 
 def empty_rows(attention: Attention) -> Value | None:
     """Where the steps make every score of a row -inf; None if they never do."""
     masks = [step for step in attention.steps if step.factor is None]
-    if len(masks) == 1 and (hidden := hiding(masks[0])):
-        if hidden[1] != -np.inf or is_causal(hidden[0], attention):
+    if not masks:
+        return None
+    if masks == [*attention.steps[-1:]] and (hidden := hiding(masks[0])):
+        filler = emit.full((), hidden[1], attention.softmax).scalar
+        if filler != -np.inf or is_causal(hidden[0], attention):
             return None
     scores = emit.full((1,) * 4, 0, attention.scores)
     for step in attention.steps:
         scores = step.applied(scores)
-    return emit.reduce(n.AND, scores.equals(-np.inf), [3]) if masks else None
+    return emit.reduce(o.And, emit.convert(scores, attention.softmax).equals(-np.inf), [3])
 
 
 def hiding(step: Step) -> tuple[Value, float] | None:
     """Where the step leaves scores as they are, and the number that it puts or adds elsewhere."""
     if step.test:
         return None if step.operand.scalar is None else (step.test, step.operand.scalar)
-    if step.name != n.ADD:
+    if step.action is not o.Action.ADD:
         return None
     bias = step.operand
-    if bias.dtype == F32 and (widened := operands_in_place(bias, n.CONVERT)):
+    if bias.dtype == F32 and (widened := operands_in_place(bias, o.Convert)):
         bias = widened[1][0] if widened[1][0].dtype in HALVES else bias
-    if choice := operands_in_place(bias, n.SELECT):
+    if choice := operands_in_place(bias, o.Select):
         test, kept, hidden = choice[1]
         if hidden.scalar == 0:
             test, kept, hidden = ~test, hidden, kept
@@ -72,7 +72,7 @@ def hiding(step: Step) -> tuple[Value, float] | None:
 
 def conjuncts(test: Value) -> list[Value]:
     """Tests that all hold where this one does. Apart, they are often far smaller."""
-    if not (both := operands_in_place(test, n.AND)):
+    if not (both := operands_in_place(test, o.And)):
         return [test]
     parts = [part for side in both[1] for part in conjuncts(side)]
     by_shape: dict[object, Value] = {}
@@ -87,15 +87,15 @@ def is_causal(test: Value, attention: Attention) -> bool:
     length = attention.q.shape[2]
     if not test.shape == (1, 1, length, length) == (1, 1, length, attention.k.shape[2]):
         return False
-    if (corner := test.made_by(n.SLICE)) and corner.attrs["strides"][2:] == (1, 1):
-        if corner.attrs["starts"][2] == corner.attrs["starts"][3]:
+    if (corner := test.made_by(o.Slice)) and corner.kind.strides[2:] == (1, 1):
+        if corner.kind.starts[2] == corner.kind.starts[3]:
             test = corner.operands[0]
     if (array := test.array) is not None:
         return bool((array == np.tri(array.shape[2], array.shape[3])).all())
-    negation = operands_in_place(test, n.NOT)
-    if not (comparison := operands_in_place(negation[1][0] if negation else test, n.COMPARE)):
+    negation = operands_in_place(test, o.Not)
+    if not (comparison := operands_in_place(negation[1][0] if negation else test, o.Compare)):
         return False
-    direction, sides = comparison[0].attrs["direction"], [*map(_linear, comparison[1])]
+    direction, sides = comparison[0].kind.direction, [*map(_linear, comparison[1])]
     if direction not in _MIRRORED or sides[0] is None or sides[1] is None:
         return False
     direction, gap = _NEGATED[direction] if negation else direction, sides[0] - sides[1]
@@ -116,8 +116,8 @@ def _linear(x: Value, depth: int = 3) -> Array | None:
     for axis, factors in ((2, [1, 0, 0]), (3, [0, 1, 0])):
         if x.shape[axis] != 1 and counts_along(x, axis):
             return np.array(factors)
-    if depth and (found := operands_in_place(x, n.ADD, n.SUBTRACT)):
+    if depth and (found := operands_in_place(x, o.Add, o.Subtract)):
         a, b = (_linear(side, depth - 1) for side in found[1])
         if a is not None and b is not None:
-            return a + b if found[0].name == n.ADD else a - b
+            return a + b if found[0].is_a(o.Add) else a - b
     return None

@@ -1,146 +1,125 @@
 """Layer, group, instance and RMS norm. The first three differ only in their axes."""
 
-from collections.abc import Iterator
-
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.patterns import Pattern, constant, either, made, number, through, value
 from plan.graph.ssa import Op, Value
-from plan.raising.matching import either_way, with_scalar
+from plan.raising.preconditions import adds_safely, scales_safely
+from plan.raising.spellings import squared
 from plan.simplify import emit
-from plan.simplify.builder import Rules
+from plan.simplify.builder import active
 from plan.simplify.layout import regrouped, unbroadcast
+from plan.simplify.rules import Rules
 
 rules = Rules()
 
 
-def _mean_of(value: Value) -> tuple[Value, tuple[int, ...]] | None:
-    return (op.operands[0], op.attrs["axes"]) if (op := value.made_by(n.MEAN)) else None
+def _mean(pattern: Pattern) -> Pattern:
+    return made(o.Mean, pattern, named="over")
 
 
-def _squared(value: Value) -> Value | None:
-    square = moved.operands[0] if (moved := value.made_by(n.RESHAPE)) else value
-    root = next((a for a, b in either_way(square, n.MULTIPLY) if a is b), None)
-    return emit.reshape(root, value.shape) if root else None
+def _normalised(numerator: Pattern, variance: Pattern) -> Pattern:
+    """`numerator / sqrt(variance + epsilon)`, perhaps times a `scale`."""
+    spread = variance + number("epsilon")
+    inverse = either(made(o.Rsqrt, spread), 1 / made(o.Sqrt, spread))
+    factor = either(inverse, inverse * value("scale"))
+    return either(numerator / made(o.Sqrt, spread), factor * numerator)
 
 
-def _mean_square(value: Value) -> tuple[Value | None, tuple[int, ...]]:
-    found = _mean_of(value)
-    return (_squared(found[0]), found[1]) if found else (None, ())
+_x = value("x")
+_average = _mean(_x).named("average")
+_centered = (_x - _average).named("centered")
+_moments = (_mean(squared(_x)) - squared(_average)).named("moments")
+_variance = either(_mean(squared(_centered)), _moments, made(o.Maximum, _moments, 0))
 
 
-def _quotients(op: Op) -> Iterator[tuple[Value, Value, Value | None]]:
-    """Each reading of the op as `x / sqrt(y)`, perhaps times a `scale`."""
-    if op.name == n.DIVIDE:
-        if root := op.operands[1].made_by(n.SQRT):
-            yield op.operands[0], root.operands[0], None
-        return
-    for x, factor in either_way(op.result, n.MULTIPLY):
-        for part, scale in ((factor, None), *either_way(factor, n.MULTIPLY)):
-            if root := part.made_by(n.RSQRT):
-                yield x, root.operands[0], scale
-            elif (inverse := part.made_by(n.DIVIDE)) and inverse.operands[0].scalar == 1:
-                if root := inverse.operands[1].made_by(n.SQRT):
-                    yield x, root.operands[0], scale
+def _is_positive(epsilon: float) -> bool:
+    return epsilon > 0
 
 
-def _is_variance(value: Value, centered: Value, x: Value, mean: Value) -> bool:
-    axes = (_mean_of(mean) or (x, ()))[1]
-    if _mean_square(value) == (centered, axes):
-        return True
-    floor = with_scalar(value, n.MAXIMUM)
-    gap = (floor[0] if floor and floor[1] == 0 else value).made_by(n.SUBTRACT)
-    return bool(
-        gap and _mean_square(gap.operands[0]) == (x, axes) and _squared(gap.operands[1]) is mean
-    )
+@rules.rewrites(_normalised(_centered, _variance), when=_is_positive)
+def layer_norm(
+    x: Value, over: o.Mean, epsilon: float, scale: Value | None = None, moments: Value | None = None
+) -> Value:
+    if moments:
+        active.get().depart("The variance is taken of centred values, so it keeps more digits.")
+    one, zero = (emit.full((1,) * x.rank, number, x.dtype) for number in (1, 0))
+    normal = emit.op(o.LayerNorm(over.axes, epsilon), x, one, zero)
+    return normal * scale if scale else normal
 
 
-@rules.on(n.MULTIPLY, n.DIVIDE)
-def norm(op: Op, *operands: Value) -> Value | None:
-    for numerator, spread, scale in _quotients(op):
-        if not (found := with_scalar(spread, n.ADD)) or not found[1] > 0:
-            continue
-        (variance, epsilon), shift = found, numerator.made_by(n.SUBTRACT)
-        mean = _mean_of(shift.operands[1]) if shift else None
-        squared, axes = _mean_square(variance)
-        if (
-            shift
-            and mean
-            and mean[0] is shift.operands[0]
-            and _is_variance(variance, numerator, *shift.operands)
-        ):
-            x, axes = mean
-            one, zero = (emit.full((1,) * x.rank, number, x.dtype) for number in (1, 0))
-            result = emit.op(n.LAYER_NORM, [x, one, zero], x.shape, axes=axes, epsilon=epsilon)
-        elif squared is numerator:
-            result = emit.op(n.RMS_NORM, [numerator], numerator.shape, axes=axes, epsilon=epsilon)
-        else:
-            continue
-        return result * scale if scale else result
-    return None
+@rules.rewrites(_normalised(_x, _mean(squared(_x))), when=_is_positive)
+def rms_norm(x: Value, over: o.Mean, epsilon: float, scale: Value | None = None) -> Value:
+    normal = emit.op(o.RmsNorm(over.axes, epsilon), x)
+    return normal * scale if scale else normal
 
 
-@rules.on(n.ADD)
-def group_norm(op: Op, *operands: Value) -> Value | None:
-    """PyTorch's `x * a + b`: `a = rsqrt(variance + epsilon) * scale`, `b = -mean * a + bias`."""
-    for product, offset in either_way(op.result, n.ADD):
-        for x, factor in either_way(product, n.MULTIPLY):
-            if x.shape == op.result.shape != factor.shape and (root := _root_within(factor)):
-                return _spread_norm(x, factor, offset, root)
-    return None
-
-
-def _root_within(factor: Value) -> Value | None:
+def _first_factor(x: Value) -> Value:
     for _ in range(5):
-        if not (step := factor.made_by(n.RESHAPE, n.BROADCAST, n.MULTIPLY)):
+        if not (step := x.made_by(o.Reshape, o.Broadcast, o.Multiply)):
             break
-        factor = step.operands[0]
-    return factor if factor.made_by(n.RSQRT) else None
+        x = step.operands[0]
+    return x
 
 
-def _spread_norm(x: Value, factor: Value, offset: Value, root: Value) -> Value | None:
-    spread = with_scalar(root.op.operands[0], n.ADD) if root.op else None
-    centered = _mean_square(spread[0])[0] if spread else None
-    shift = centered.made_by(n.SUBTRACT) if centered else None
-    if not (spread and centered and shift) or x.type.size != centered.type.size:
-        return None
-    groups, mean = shift.operands
-    shapes = [regrouped(y.shape, x.shape, groups.shape) for y in (factor, offset)]
-    if emit.reshape(x, groups.shape) is not groups or shapes[0] is None or shapes[1] is None:
-        return None
-    a, b = (
-        unbroadcast(emit.reshape(y, shape)) for y, shape in zip((factor, offset), shapes) if shape
-    )
-    (rest, scale), (moved, bias) = _with_constant(a, n.MULTIPLY, 1), _with_constant(b, n.ADD, 0)
-    if rest is not root or moved is not -mean * a:
-        return None
-    normal = centered * root
-    if not normal.made_by(n.LAYER_NORM):
-        return None
-    scale, bias = (
-        emit.reshape(emit.broadcast(y, (1, *shapes[0][1:])), (1, *factor.shape[1:]))
-        for y in (scale, bias)
-    )
-    return emit.reshape(normal, x.shape) * scale + bias
+_root = made(o.Rsqrt, _mean(squared(_centered)) + number("epsilon")).named("root")
+_factor = through(_first_factor, _root).named("factor")
 
 
-def _with_constant(value: Value, name: str, identity: int) -> tuple[Value, Value]:
-    op = value.made_by(name)
-    if op and op.operands[1].array is not None and op.operands[1].shape[0] == 1:
+def _regroups(op: Op, channels: Value, x: Value) -> bool:
+    """Whether `x`, whose last axes are the groups, is `channels` reshaped."""
+    fits = channels.shape == op.result.shape and channels.type.size == x.type.size
+    return fits and emit.reshape(channels, x.shape) is x
+
+
+@rules.rewrites(_factor * value("channels") + value("offset"), when=_regroups)
+def group_norm(
+    x: Value, average: Value, root: Value, channels: Value, factor: Value, offset: Value
+) -> Value | None:
+    """PyTorch's `channels * a + b`, where `a = root * scale` and `b = -average * a + bias`."""
+    a, b = (_regrouped(y, channels, x) for y in (factor, offset))
+    if not a or not b:
+        return None
+    (rest, scale), (moved, bias) = _with_constant(a, o.Multiply), _with_constant(b, o.Add)
+    if rest is not root or moved is not -average * a:
+        return None
+    gain, shift = (_regrouped(y, x, channels) for y in (scale, bias))
+    normal = (x - average) * root
+    return emit.reshape(normal, channels.shape) * gain + shift if gain and shift else None
+
+
+def _regrouped(part: Value, whole: Value, target: Value) -> Value | None:
+    shape = regrouped(part.shape, whole.shape, target.shape)
+    return None if shape is None else unbroadcast(emit.reshape(part, shape))
+
+
+def _with_constant(y: Value, kind: o.Combiner) -> tuple[Value, Value]:
+    if (op := y.made_by(kind)) and op.operands[1].array is not None:
         return op.operands[0], op.operands[1]
-    return value, emit.full((1,) * value.rank, identity, value.dtype)
+    return y, emit.full((1,) * y.rank, kind.identity(y.dtype), y.dtype)
 
 
-@rules.on(n.MULTIPLY, n.ADD)
-def scale_and_bias(op: Op, y: Value, constant: Value) -> Value | None:
-    norm = y.made_by(n.LAYER_NORM)
-    if not norm or constant.array is None or y.shape != op.result.shape:
-        return None
-    if any(
-        size != 1 and axis not in norm.attrs["axes"] for axis, size in enumerate(constant.shape)
-    ):
-        return None
-    x, scale, bias = norm.operands
-    if op.name == n.ADD:
-        affine = [scale, bias + constant]
-    else:
-        affine = [scale * constant, bias if bias.scalar == 0 else bias * constant]
-    return emit.op(n.LAYER_NORM, [x, *affine], y.shape, **norm.attrs)
+_norm = made(o.LayerNorm, _x, constant("scale"), constant("bias"), named="norm")
+
+
+def _fits(op: Op, norm: o.LayerNorm, x: Value, c: Value) -> bool:
+    """Whether the constant varies only along the normalised axes."""
+    axes = (axis for axis, size in enumerate(c.shape) if size != 1)
+    return x.shape == op.result.shape and {*axes} <= {*norm.axes}
+
+
+def _can_scale(op: Op, norm: o.LayerNorm, x: Value, scale: Value, bias: Value, c: Value) -> bool:
+    return _fits(op, norm, x, c) and scales_safely(scale, c) and scales_safely(bias, c)
+
+
+@rules.rewrites(_norm * constant("c"), when=_can_scale)
+def scaled(norm: o.LayerNorm, x: Value, scale: Value, bias: Value, c: Value) -> Value:
+    return emit.op(norm, x, scale * c, bias if bias.scalar == 0 else bias * c)
+
+
+def _can_shift(op: Op, norm: o.LayerNorm, x: Value, bias: Value, c: Value) -> bool:
+    return _fits(op, norm, x, c) and adds_safely(bias, c)
+
+
+@rules.rewrites(_norm + constant("c"), when=_can_shift)
+def shifted(norm: o.LayerNorm, x: Value, scale: Value, bias: Value, c: Value) -> Value:
+    return emit.op(norm, x, scale, bias + c)

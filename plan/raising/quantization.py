@@ -1,47 +1,99 @@
-"""Quantize and dequantize, from the arithmetic that spells them."""
+"""Quantize and dequantize, from the arithmetic that spells them, in a composite or not."""
+
+import math
 
 import numpy as np
 
-from plan.graph import names as n
+from plan.analysis.expressions import product
+from plan.graph import ops as o
+from plan.graph.patterns import Pattern, either, made, through, value
 from plan.graph.ssa import Op, Value
-from plan.graph.types import BF16, F8, F16, F32, I4, I8
-from plan.raising.matching import clamped, either_way, note_nan
+from plan.graph.types import F8, F32, HALVES, I4, I8, Array
+from plan.raising.preconditions import note_nan, numbers
+from plan.raising.spellings import clamped
 from plan.simplify import emit
-from plan.simplify.builder import Rules
+from plan.simplify.factors import followed, layout_of, leaves, spread_over
+from plan.simplify.rules import Rules
 
 rules = Rules()
 STORAGE_RANGES = {I8: (-128, 127), I4: (-8, 7), F8: (-448, 448)}
 
 
-def _is_scale(scale: Value, x: Value) -> bool:
-    if scale.array is None or x.dtype not in (F32, F16, BF16):
-        return False
-    numbers = scale.array.astype(F32)
-    fits = all(count in (1, size) for count, size in zip(scale.shape, x.shape))
-    return fits and bool((np.isfinite(numbers) & (numbers > 0)).all())
-
-
-def _unrounded(value: Value) -> Value:
-    return op.operands[0] if (op := value.made_by(n.ROUND)) else value
-
-
-@rules.on(n.CONVERT)
-def quantize(op: Op, x: Value) -> Value | None:
-    dtype, held = op.result.dtype, clamped(_unrounded(x))
-    if not held or held[1:] != STORAGE_RANGES.get(dtype):
+def _one_for_each_block(scale: Value) -> Value | None:
+    """The constant that a scale repeats, if all its numbers are positive."""
+    blocks = scale if scale.array is not None else _before_repeats(scale)
+    if not blocks or scale.dtype not in (F32, *HALVES):
         return None
-    is_rounded = bool(x.made_by(n.ROUND) or held[0].made_by(n.ROUND))
-    quotient = _unrounded(held[0]).made_by(n.DIVIDE)
-    if not quotient or is_rounded == (dtype == F8) or not _is_scale(*quotient.operands[::-1]):
+    array = np.asarray(blocks.array)
+    if not ((array > 0) & (array < np.inf)).all():
         return None
+    is_dense = blocks is scale and sum(size != 1 for size in array.shape) > 1
+    return emit.constant(_without_runs(array), scale.weight) if is_dense else blocks
+
+
+def _before_repeats(scale: Value) -> Value | None:
+    """NumPy's `repeat` is a broadcast, then a reshape that puts the repeats innermost."""
+    merged = scale.made_by(o.Reshape)
+    spread = merged.operands[0].made_by(o.Broadcast) if merged else None
+    if not merged or not spread or spread.operands[0].array is None:
+        return None
+    layout = layout_of(spread.result.shape)
+    if (target := followed(layout, [merged])) is None:
+        return None
+    counts = dict(zip(leaves(*layout), spread_over(spread.result, layout).shape))
+    axes = [[counts[factor] for factor in leaves(axis)] for axis in target]
+    if any(1 in axis[: len(axis) - axis.count(1)] for axis in axes):
+        return None
+    blocks = emit.reshape(spread.operands[0], [*map(product, axes)])
+    return None if blocks.array is None else blocks
+
+
+def _without_runs(array: Array) -> Array:
+    for axis, size in enumerate(array.shape):
+        rows = np.moveaxis(array, axis, 0).reshape(size, -1)
+        changes = np.flatnonzero((rows[1:] != rows[:-1]).any(1)) + 1
+        array = np.take(array, range(0, size, math.gcd(size, *changes.tolist())), axis)
+    return array
+
+
+def _rounded(pattern: Pattern) -> Pattern:
+    return made(o.Round, pattern)
+
+
+_x, _scale = value("x"), through(_one_for_each_block, value("scale"))
+_steps = (_x / _scale).named("steps")
+_integers = either(
+    clamped(_rounded(_steps), "limits"),
+    _rounded(clamped(either(_steps, _rounded(_steps)), "limits")),
+)
+
+
+def _fills_integers(op: Op, x: Value, limits: tuple[float, float]) -> bool:
+    dtype = op.result.dtype
+    return dtype != F8 and limits == STORAGE_RANGES.get(dtype) and x.shape == op.result.shape
+
+
+def _fills_fp8(x: Value, op: Op) -> bool:
+    return x.dtype in (F32, *HALVES) and x.shape == op.result.shape
+
+
+@rules.rewrites(made(o.Convert, _integers), when=_fills_integers)
+@rules.rewrites(
+    made(o.Convert(F8), clamped(either(_steps, _x.named("steps")), STORAGE_RANGES[F8])),
+    when=_fills_fp8,
+)
+def quantize(op: Op, x: Value, steps: Value, scale: Value | None = None) -> Value:
+    """The layer divides in f32. If the module's quotient rounds, the layer is given that."""
     note_nan("quantize")
-    return emit.op(n.QUANTIZE, quotient.operands, op.result.shape, dtype)
+    if not scale or (x.dtype != F32 and (np.frexp(numbers(scale))[0] != 0.5).any()):
+        x, scale = steps, emit.full((1,) * x.rank, 1, x.dtype)
+    return emit.op(o.Quantize(op.result.dtype), x, scale)
 
 
-@rules.on(n.MULTIPLY)
-def dequantize(op: Op, *operands: Value) -> Value | None:
-    for x, scale in either_way(op.result, n.MULTIPLY):
-        widening = x.made_by(n.CONVERT)
-        if widening and widening.operands[0].dtype in STORAGE_RANGES and _is_scale(scale, x):
-            return emit.op(n.DEQUANTIZE, [widening.operands[0], scale], x.shape, x.dtype)
-    return None
+def _is_stored(op: Op, x: Value) -> bool:
+    return x.dtype in STORAGE_RANGES and x.shape == op.result.shape
+
+
+@rules.rewrites(made(o.Convert, _x) * _scale, when=_is_stored)
+def dequantize(x: Value, scale: Value) -> Value:
+    return emit.op(o.Dequantize(scale.dtype), x, scale)

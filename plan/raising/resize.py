@@ -1,15 +1,21 @@
 """Enlarging by whole factors: nearest from gathers, linear from products with its weights."""
 
+from typing import Literal
+
 import numpy as np
 
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.patterns import constant, made, value
+from plan.graph.shapes import replaced
 from plan.graph.ssa import Op, Value
-from plan.graph.types import BF16, F16, F32, Array
+from plan.graph.types import F32, HALVES, Array
+from plan.raising.preconditions import note_nan
 from plan.simplify import emit
-from plan.simplify.builder import Rules
+from plan.simplify.rules import Rules
 
 rules = Rules()
-_FLOATS = (F32, F16, BF16)
+_ROUNDING = 2.0**-20
+_x, _weights = value("x"), constant("weights")
 
 
 def linear_weights(old: int, new: int) -> Array:
@@ -18,37 +24,36 @@ def linear_weights(old: int, new: int) -> Array:
     return np.asarray(np.maximum(0, 1 - abs(places - np.arange(old)[:, None])))
 
 
-def _resized(x: Value, axis: int, size: int, mode: str) -> Value:
-    shape, earlier = emit.replaced(x.shape, axis, size), x.made_by(n.RESIZE)
-    if (
-        earlier
-        and earlier.attrs["mode"] == mode
-        and earlier.operands[0].shape[axis] == x.shape[axis]
-    ):
+def _resized(op: Op, x: Value, axis: int, mode: Literal["nearest", "linear"]) -> Value:
+    shape, earlier = replaced(x.shape, axis, op.result.shape[axis]), x.made_by(o.Resize)
+    if earlier and earlier.kind.mode == mode and earlier.operands[0].shape[axis] == x.shape[axis]:
         x = earlier.operands[0]
-    return emit.op(n.RESIZE, [x], shape, mode=mode)
+    return emit.op(o.Resize(shape, mode), x)
 
 
-@rules.on(n.GATHER)
-def nearest(op: Op, x: Value, indices: Value) -> Value | None:
-    axis, wanted = op.attrs["axis"], indices.array
-    old = x.shape[axis]
-    if wanted is None or wanted.ndim != 1 or not isinstance(old, int) or x.dtype not in _FLOATS:
-        return None
-    factor = wanted.size // old
-    if factor < 2 or not np.array_equal(wanted, np.repeat(np.arange(old), factor)):
-        return None
-    return _resized(x, axis, wanted.size, "nearest")
+def _repeats_each(x: Value, indices: Value, taken: o.Gather) -> bool:
+    old, wanted = x.shape[taken.axis], np.asarray(indices.array)
+    if not isinstance(old, int) or x.dtype not in (F32, *HALVES) or wanted.size < 2 * old:
+        return False
+    return np.array_equal(wanted, np.repeat(np.arange(old), wanted.size // old))
 
 
-@rules.on(n.MATMUL)
-def linear(op: Op, a: Value, b: Value) -> Value | None:
-    for x, matrix, axis in ((a, b.array, a.rank - 1), (b, a.array, a.rank - 2)):
-        if matrix is None or x.dtype != F32 or matrix.size != np.prod(matrix.shape[-2:]):
-            continue
-        weights = matrix.reshape(matrix.shape[-2:])
-        old, new = (weights := weights if x is a else weights.T).shape
-        if new > old and new % old == 0 and weights[0, 0] == 1:
-            if np.allclose(weights, linear_weights(old, new), rtol=0, atol=1e-6):
-                return _resized(x, axis, new, "linear")
-    return None
+@rules.rewrites(made(o.Gather, _x, constant("indices"), named="taken"), when=_repeats_each)
+def nearest(op: Op, x: Value, taken: o.Gather) -> Value:
+    return _resized(op, x, taken.axis, "nearest")
+
+
+def _interpolates(op: Op, x: Value, weights: Value) -> bool:
+    """Each weight must be the layer's, but for its last bits. So a zero must be zero."""
+    matrix = np.asarray(weights.array)
+    old, new = (matrix := matrix if x is op.operands[0] else matrix.mT).shape[-2:]
+    if x.dtype != F32 or matrix.size != old * new or new <= old or new % old or matrix.flat[0] != 1:
+        return False
+    return np.allclose(matrix, linear_weights(old, new), rtol=_ROUNDING, atol=0)
+
+
+@rules.rewrites(made(o.MatMul, _x, _weights), when=_interpolates)
+@rules.rewrites(made(o.MatMul, _weights, _x), when=_interpolates)
+def linear(op: Op, x: Value) -> Value:
+    note_nan("resize")
+    return _resized(op, x, x.rank - (1 if x is op.operands[0] else 2), "linear")

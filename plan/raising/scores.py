@@ -7,19 +7,23 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
-from plan.graph import names as n
-from plan.graph.ssa import Op, Origin, Value
+from plan.graph import ops as o
+from plan.graph.ops import Action
+from plan.graph.ssa import Origin, Value
 from plan.graph.types import HALVES, DType
 from plan.simplify import emit
 
-CAUSAL = "causal"
-"""A select whose test is known to keep the keys up to the query's own position."""
+ARITHMETIC: dict[Action, type[o.Elementwise]] = {
+    Action.ADD: o.Add,
+    Action.MULTIPLY: o.Multiply,
+    Action.DIVIDE: o.Divide,
+}
 
 
 class Step(NamedTuple):
     """Multiplies, divides or adds to the scores, or puts `operand` wherever `test` is false."""
 
-    name: str
+    action: Action
     dtype: DType
     operand: Value
     test: Value | None = None
@@ -27,15 +31,16 @@ class Step(NamedTuple):
     @property
     def factor(self) -> float | None:
         """The constant that it scales the scores by, if that is all that it does."""
-        if self.name not in (n.MULTIPLY, n.DIVIDE) or not self.operand.scalar:
+        if self.action not in (Action.MULTIPLY, Action.DIVIDE) or not self.operand.scalar:
             return None
-        return float(self.operand.scalar if self.name == n.MULTIPLY else 1 / self.operand.scalar)
+        number = float(self.operand.scalar)
+        return number if self.action is Action.MULTIPLY else 1 / number
 
     def applied(self, scores: Value) -> Value:
         scores, operand = (emit.convert(x, self.dtype) for x in (scores, self.operand))
         if self.test:
             return emit.select(self.test, scores, operand)
-        return emit.elementwise(self.name, scores, operand)
+        return emit.elementwise(ARITHMETIC[self.action](), scores, operand)
 
 
 @dataclass(frozen=True)
@@ -56,25 +61,20 @@ class Attention:
     """Whether the steps are the few that TensorRT's attention layer takes, and it is wanted."""
 
     @classmethod
-    def of(cls, op: Op, operands: Sequence[Value]) -> Attention:
+    def of(cls, kind: o.Attention, operands: Sequence[Value]) -> Attention:
         q, k, v, *others = operands
-        attrs, rest = dict(op.attrs), iter(others)
+        rest = iter(others)
         steps = [
-            Step(name, dtype, next(rest), next(rest) if name in (n.SELECT, CAUSAL) else None)
-            for name, dtype in zip(attrs.pop("steps"), attrs.pop("types"))
+            Step(action, dtype, next(rest), None if action in ARITHMETIC else next(rest))
+            for action, dtype in zip(kind.steps, kind.types)
         ]
-        early = attrs.pop("on_queries")
-        return cls(q, k, v, steps[early:], query_steps=steps[:early], **attrs)
+        early, late = steps[: kind.on_queries], steps[kind.on_queries :]
+        return cls(q, k, v, late, kind.scores, kind.softmax, kind.scored_at, early, kind.as_layer)
 
     def emit(self) -> Value:
         steps = [*self.query_steps, *self.steps]
-        others = [x for step in steps for x in (step.operand, step.test) if x]
-        return emit.op(
-            n.ATTENTION,
-            [self.q, self.k, self.v, *others],
-            (*self.q.shape[:-1], self.v.shape[-1]),
-            self.v.dtype,
-            steps=tuple(step.name for step in steps),
+        kind = o.Attention(
+            steps=tuple(step.action for step in steps),
             types=tuple(step.dtype for step in steps),
             on_queries=len(self.query_steps),
             scores=self.scores,
@@ -82,6 +82,8 @@ class Attention:
             scored_at=self.scored_at,
             as_layer=self.as_layer,
         )
+        others = [x for step in steps for x in (step.operand, step.test) if x]
+        return emit.op(kind, self.q, self.k, self.v, *others)
 
     def queries(self) -> Value:
         return reduce(lambda q, step: step.applied(q), self.query_steps, self.q)
@@ -105,11 +107,11 @@ class Attention:
         else:  # unfused, the heads that share keys are best read as further rows
             q = emit.reshape(q, (batch, k.shape[1], heads // k.shape[1] * rows, width))
         wide = (emit.convert(x, self.scores) for x in (q, emit.move_axis(k, -1, -2)))
-        product = emit.matmul(*wide, in_attention=True)
+        product = emit.op(o.MatMul(in_attention=True), *wide)
         scores = emit.reshape(product, (batch, heads, rows, k.shape[2]))
         for step in self.steps:
             scores = step.applied(scores)
-        weights = emit.op(n.SOFTMAX, [emit.convert(scores, self.softmax)], scores.shape, axis=3)
+        weights = emit.op(o.Softmax(3), emit.convert(scores, self.softmax))
         weights = emit.reshape(emit.convert(weights, v.dtype), product.shape)
-        mixed = emit.matmul(weights, v, in_attention=True)
+        mixed = emit.op(o.MatMul(in_attention=True), weights, v)
         return emit.reshape(mixed, (batch, heads, rows, v.shape[3]))

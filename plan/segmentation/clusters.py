@@ -5,12 +5,12 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from plan.analysis.graph import Graph
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 
-_LEAVES = {n.CONSTANT, n.SIZES, n.IOTA}
-_MOVES = n.MOVES | {n.COPY, n.CONVERT}
-_LIGHT = _MOVES | n.ELEMENTWISE | {n.CONCATENATE, n.PAD}
+_LEAVES = (o.Constant, o.Sizes, o.Iota)
+_MOVES = o.Move, o.Copy, o.Convert
+_LIGHT = *_MOVES, o.Elementwise, o.Concatenate, o.Pad
 _LARGEST_ISLAND = 8
 ISLAND = "it is too little work to be an engine of its own beside the fallback"
 
@@ -25,8 +25,8 @@ def free_ops(graph: Graph, refused: Container[Op]) -> set[Op]:
     """Constants, shape arithmetic and the like: each segment that needs one computes its own."""
     free: set[Op] = set()
     for op in graph.body.ops:
-        light = op.name in _LIGHT and op.name != n.COPY and op not in refused
-        if op.name in _LEAVES or (light and all(x.op in free for x in op.operands)):
+        light = op.is_a(*_LIGHT) and not op.is_a(o.Copy) and op not in refused
+        if op.is_a(*_LEAVES) or (light and all(x.op in free for x in op.operands)):
             free.add(op)
     return free
 
@@ -63,10 +63,8 @@ def _is_island(found: list[Cluster], at: int) -> bool:
     ops = found[at].ops
     if found[at].in_fallback or not neighbours or not all(c.in_fallback for c in neighbours):
         return False
-    if all(op.name in _MOVES for op in ops):
+    if all(op.is_a(*_MOVES) for op in ops):
         return True
     return (
-        len(neighbours) == 2
-        and len(ops) <= _LARGEST_ISLAND
-        and all(op.name in _LIGHT for op in ops)
+        len(neighbours) == 2 and len(ops) <= _LARGEST_ISLAND and all(op.is_a(*_LIGHT) for op in ops)
     )

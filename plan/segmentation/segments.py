@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hlo2trt.manifest import Size
 from plan.analysis.expressions import Dim, Symbol, as_atom
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Origin, Region, Value
 from plan.graph.types import BF16, F8, F16, F32, I32, I64, TensorType, is_whole
 from plan.program import Program
@@ -57,9 +57,7 @@ def with_copies(program: Program) -> Program:
     measured = [value for value, _ in graph.measured.values() if value.op]
     for value in (*measured, *graph.body.results):
         if (not value.op or value.op in free) and value not in copies:
-            copy = Op(
-                n.COPY, [value], [value.type], {}, (), value.op.origin if value.op else Origin()
-            )
+            copy = Op(o.Copy(), [value], origin=value.op.origin if value.op else Origin())
             ops.insert(
                 ops.index(value.op) + 1 if value.op and value in measured else len(ops), copy
             )

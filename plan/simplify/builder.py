@@ -3,54 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 import numpy as np
 
 from plan.analysis.facts import Facts
 from plan.analysis.intervals import Interval
 from plan.analysis.liveness import prune
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Origin, Region, Value
 from plan.graph.types import Array, TensorType
 from plan.limits import Limits
 
-Outcome = Value | Sequence[Value] | None
-Rule = Callable[..., Outcome]
-"""Called with an op and its operands. Gives what replaces the op's results, or None."""
-_R = TypeVar("_R", bound=Rule)
-
 _LARGEST_COMPARED_BYTES = 2**15
 _LARGEST_COMPARED_REGION = 64
 active: ContextVar[Builder] = ContextVar("builder")
-
-
-class Rules:
-    """Rewrites, indexed by the name of the op that they start from."""
-
-    def __init__(self, *others: Rules) -> None:
-        self.by_root: dict[str, list[Rule]] = {}
-        for other in others:
-            for name, rules in other.by_root.items():
-                self.by_root.setdefault(name, []).extend(rules)
-
-    def on(self, *names: str) -> Callable[[_R], _R]:
-        def register(rule: _R) -> _R:
-            for name in names:
-                self.by_root.setdefault(name, []).append(rule)
-            return rule
-
-        return register
-
-    def apply(self, op: Op, operands: Sequence[Value]) -> Sequence[Value] | None:
-        """What the first rule that matches gives."""
-        for rule in self.by_root.get(op.name, ()):
-            if (found := rule(op, *operands)) is not None:
-                return (found,) if isinstance(found, Value) else found
-        return None
 
 
 @dataclass
@@ -85,19 +54,14 @@ class Builder:
         return len(self._scopes) > 1
 
     def emit(
-        self,
-        name: str,
-        operands: Sequence[Value],
-        types: Sequence[TensorType],
-        attrs: Mapping[str, Any] = {},
-        regions: Sequence[Region] = (),
+        self, kind: o.Kind, operands: Sequence[Value], regions: Sequence[Region] = ()
     ) -> Sequence[Value]:
-        key = _key(name, operands, types, attrs, regions)
+        key = _key(kind, operands, regions)
         for scope in self._scopes:
             if known := scope.seen.get(key):
                 return known
-        op = Op(name, operands, types, attrs, regions, self.origin)
-        scope = self._scopes[0 if name in (n.CONSTANT, n.SIZES) else -1]
+        op = Op(kind, operands, regions, self.origin)
+        scope = self._scopes[0 if isinstance(kind, (o.Constant, o.Sizes)) else -1]
         self.facts.infer(op)
         results = self._simplify(op)
         if results is None:
@@ -133,20 +97,14 @@ class Builder:
         self.notes[self.origin, message] = None
 
 
-def _key(
-    name: str,
-    operands: Sequence[Value],
-    types: Sequence[TensorType],
-    attrs: Mapping[str, Any],
-    regions: Sequence[Region],
-) -> Hashable:
-    if name == n.CONSTANT:
-        return _array_key(attrs["value"])
-    if name == "stablehlo.rng":
+def _key(kind: o.Kind, operands: Sequence[Value], regions: Sequence[Region]) -> Hashable:
+    if isinstance(kind, o.Constant):
+        return _array_key(kind.array)
+    if isinstance(kind, o.Rng):
         return object()
-    if name in n.COMMUTATIVE and operands[0].serial > operands[1].serial:
+    if isinstance(kind, o.Commutative) and operands[0].serial > operands[1].serial:
         operands = operands[::-1]
-    return (name, *operands, *types, *attrs.items(), *map(_region_key, regions))
+    return (kind, *operands, *map(_region_key, regions))
 
 
 def _array_key(array: Array) -> Hashable:
@@ -162,9 +120,7 @@ def _region_key(region: Region) -> Hashable:
     own = [*region.arguments, *(result for op in region.ops for result in op.results)]
     place: dict[Value, Hashable] = {value: index for index, value in enumerate(own)}
     return (
+        tuple(argument.type for argument in region.arguments),
         tuple(place.get(value, value) for value in region.results),
-        *(
-            (op.name, op.result.type, *op.attrs.items(), *(place.get(v, v) for v in op.operands))
-            for op in region.ops
-        ),
+        *((op.kind, *(place.get(v, v) for v in op.operands)) for op in region.ops),
     )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,16 +12,19 @@ from plan.analysis.facts import Facts
 from plan.analysis.graph import Graph
 from plan.analysis.intervals import Interval
 from plan.analysis.liveness import use_counts, without_dead_code
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.operators import emitter
 from plan.graph.ssa import Op, Region, Value
 from plan.graph.types import Array, DType, TensorType, is_whole
 from plan.limits import Limits
 from plan.simplify import arithmetic, emit, folding, layout
-from plan.simplify.builder import Builder, Rules, active
+from plan.simplify.builder import Builder, active
+from plan.simplify.rules import Rules
 
 BASIC = Rules(layout.rules, arithmetic.rules)
 """Always on. What they leave is the canonical form."""
+_TYPED = o.Convert, o.Sizes, o.Fft, o.Dequantize, o.RandomBits
+"""The ops that name the type of their last result, which may be a float."""
 
 
 @contextmanager
@@ -37,7 +41,7 @@ def building(
 
 
 def _simplified(rules: Rules, op: Op) -> Sequence[Value] | None:
-    if op.name in (n.CONSTANT, n.SIZES):
+    if op.is_a(o.Constant, o.Sizes):
         return None
     found = _decided(op) or rules.apply(op, op.operands)
     if found is None:
@@ -48,7 +52,7 @@ def _simplified(rules: Rules, op: Op) -> Sequence[Value] | None:
 
 def _decided(op: Op) -> Sequence[Value] | None:
     """Results that shapes, constants or the analyses give without running the op."""
-    if op.name == n.BROADCAST:
+    if op.is_a(o.Broadcast):
         return None
     if all(0 in result.shape for result in op.results):
         return [emit.full(result.shape, 0, result.dtype) for result in op.results]
@@ -101,19 +105,24 @@ class Rebuild:
 
     def op(self, op: Op) -> Sequence[Value]:
         builder = active.get()
-        if op.name == n.CONSTANT:
+        kind = op.kind
+        if isinstance(kind, o.Constant):
             builder.origin = op.origin
-            array = _saturated(op.attrs["value"], self._retype(op.result.type).dtype)
-            return [emit.constant(array, op.attrs["name"])]
+            array = _saturated(kind.array, self._retype(op.result.type).dtype)
+            return [emit.constant(array, kind.weight)]
         ranges: Sequence[Sequence[Interval | None]] = [()] * len(op.regions)
-        if op.name == n.WHILE:
+        if op.is_a(o.While):
             ranges = builder.facts.ranges.of_loop(op, self.values.__getitem__)
         regions = [self._region(*pair) for pair in zip(op.regions, ranges)]
         builder.origin = op.origin
         operands = [*map(self.read, op.operands)]
-        types = [self._retype(result.type) for result in op.results]
-        results = builder.emit(op.name, operands, types, op.attrs, regions)
-        if op.name == n.WHILE:
+        if (
+            isinstance(kind, _TYPED)
+            and (type := self._retype(op.results[-1].type)).dtype != kind.dtype
+        ):
+            kind = replace(kind, dtype=type.dtype)
+        results = builder.emit(kind, operands, regions)
+        if op.is_a(o.While):
             for result, interval in zip(results, ranges[0]):
                 if interval:
                     builder.facts.ranges[result] = interval

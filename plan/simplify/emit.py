@@ -1,4 +1,4 @@
-"""The canonical ops as functions. Each adds to the active builder, and infers its result's type."""
+"""The canonical ops as functions. Each adds to the active builder."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,29 +7,23 @@ import numpy as np
 
 from plan.analysis.expressions import Dim, Expr, Shape, bounds, product, static
 from plan.analysis.intervals import Interval
-from plan.graph import names as n
-from plan.graph.bodies import identity
+from plan.graph import ops as o
+from plan.graph.shapes import replaced
 from plan.graph.ssa import Region, Value
 from plan.graph.types import BOOL, I32, I64, U64, Array, DType, TensorType, full_range, is_whole
-from plan.graph.windows import dilated
+from plan.graph.windows import Window, dilated
 from plan.simplify.builder import active
 
 SMALL = 4096
 """Constants of up to this many elements may be made by expanding smaller ones."""
-_PREDICATES = (n.COMPARE, n.IS_NAN, "stablehlo.is_finite")
 
 
-def op(
-    name: str,
-    operands: Sequence[Value],
-    shape: Sequence[Dim],
-    dtype: DType | None = None,
-    regions: Sequence[Region] = (),
-    /,
-    **attrs: Any,
-) -> Value:
-    type = TensorType(tuple(shape), operands[0].dtype if dtype is None else dtype)
-    return active.get().emit(name, operands, [type], attrs, regions)[0]
+def op(kind: o.Kind, *operands: Value) -> Value:
+    return active.get().emit(kind, operands)[0]
+
+
+def with_regions(kind: o.Kind, operands: Sequence[Value], *regions: Region) -> Sequence[Value]:
+    return active.get().emit(kind, operands, regions)
 
 
 def range_of(value: Value) -> Interval:
@@ -57,7 +51,7 @@ def constant(array: Any, name: str | None = None) -> Value:
             array.size <= SMALL and array.tobytes() == first.tobytes() * array.size
         ):
             return broadcast(constant(first), array.shape)
-    return op(n.CONSTANT, [], array.shape, array.dtype, value=array, name=name)
+    return op(o.Constant(array, name))
 
 
 def full(shape: Sequence[Dim], number: Any, dtype: DType) -> Value:
@@ -75,7 +69,7 @@ def sizes(values: Sequence[Dim], dtype: DType = I64, shape: Shape | None = None)
     if not is_whole(dtype) or not all(bounds(v).within(full_range(dtype)) for v in values):
         if dtype != I64 and dtype != BOOL:
             return convert(sizes(values, I64, shape), dtype)
-    return op(n.SIZES, [], shape, dtype, values=tuple(values))
+    return op(o.Sizes(tuple(values), shape, dtype))
 
 
 def index_type(count: Dim) -> DType:
@@ -85,47 +79,41 @@ def index_type(count: Dim) -> DType:
 
 def iota(count: Dim, dtype: DType | None = None, axis: int = 0, rank: int = 1) -> Value:
     """0, 1, ... along one axis; the others have size 1."""
-    line = op(n.IOTA, [], [count], index_type(count))
+    line = op(o.Iota(count, index_type(count)))
     return reshape(convert(line, dtype or line.dtype), replaced((1,) * rank, axis, count))
 
 
-def elementwise(name: str, *operands: Any, dtype: DType | None = None, **attrs: Any) -> Value:
+def elementwise(kind: o.Kind, *operands: Any) -> Value:
     """Broadcasts as NumPy does. Numbers and sizes take the type of the values beside them."""
-    typed = operands[1:] if name == n.SELECT else operands
+    typed = operands[1:] if isinstance(kind, o.Select) else operands
     like = next(operand for operand in typed if isinstance(operand, Value))
     rank = max(operand.rank for operand in operands if isinstance(operand, Value))
     values = [
         with_rank(x, rank) if isinstance(x, Value) else full((1,) * rank, x, like.dtype)
         for x in operands
     ]
-    dtype = dtype or (BOOL if name in _PREDICATES else like.dtype)
-    return op(name, values, common_shape(values), dtype, **attrs)
-
-
-def common_shape(values: Sequence[Value]) -> Shape:
-    columns = zip(*(value.shape for value in values))
-    return tuple(next((size for size in column if size != 1), 1) for column in columns)
+    return op(kind, *values)
 
 
 def convert(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else op(n.CONVERT, [x], x.shape, dtype)
+    return x if x.dtype == dtype else op(o.Convert(dtype), x)
 
 
 def select(test: Value, if_true: Any, if_false: Any) -> Value:
-    return elementwise(n.SELECT, test, if_true, if_false)
+    return elementwise(o.Select(), test, if_true, if_false)
 
 
 def maximum(a: Value, b: Any) -> Value:
-    return elementwise(n.MAXIMUM, a, b)
+    return elementwise(o.Maximum(), a, b)
 
 
 def minimum(a: Value, b: Any) -> Value:
-    return elementwise(n.MINIMUM, a, b)
+    return elementwise(o.Minimum(), a, b)
 
 
 def floor_divide(a: Value, b: Any) -> Value:
     """Of integers, by a positive divisor."""
-    return elementwise(n.FLOOR_DIVIDE, a, b)
+    return elementwise(o.FloorDivide(), a, b)
 
 
 def modulo(a: Value, b: Any) -> Value:
@@ -135,16 +123,11 @@ def modulo(a: Value, b: Any) -> Value:
 
 
 def is_nan(x: Value) -> Value:
-    return elementwise(n.IS_NAN, x)
-
-
-def replaced(shape: Sequence[Dim], axis: int, *sizes: Dim) -> Shape:
-    """`shape` with none, one or several sizes in place of one axis."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+    return elementwise(o.IsNan(), x)
 
 
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
-    return x if x.shape == tuple(shape) else op(n.RESHAPE, [x], shape)
+    return x if x.shape == tuple(shape) else op(o.Reshape(tuple(shape)), x)
 
 
 def with_rank(x: Value, rank: int) -> Value:
@@ -154,7 +137,7 @@ def with_rank(x: Value, rank: int) -> Value:
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
     if list(permutation) == sorted(permutation):
         return x
-    return op(n.TRANSPOSE, [x], [x.shape[a] for a in permutation], permutation=tuple(permutation))
+    return op(o.Transpose(tuple(permutation)), x)
 
 
 def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
@@ -170,11 +153,11 @@ def move_axis(x: Value, source: int, target: int) -> Value:
 def broadcast(x: Value, shape: Sequence[Dim]) -> Value:
     """An axis whose size is an expression may turn out to be 1 at run time, or the full size."""
     x = with_rank(x, len(shape))
-    return x if x.shape == tuple(shape) else op(n.BROADCAST, [x], shape)
+    return x if x.shape == tuple(shape) else op(o.Broadcast(tuple(shape)), x)
 
 
 def strided(x: Value, starts: Sequence[Dim], shape: Sequence[Dim], strides: Sequence[Dim]) -> Value:
-    return op(n.SLICE, [x], shape, starts=tuple(starts), strides=tuple(strides))
+    return op(o.Slice(tuple(shape), tuple(starts), tuple(strides)), x)
 
 
 def narrow(x: Value, axis: int, start: Dim, count: Dim, stride: Dim = 1) -> Value:
@@ -187,7 +170,7 @@ def pad(x: Value, filler: Any, low: Sequence[Dim], high: Sequence[Dim]) -> Value
     """Negative amounts cut elements off."""
     shape = [before + size + after for before, size, after in zip(low, x.shape, high)]
     filler = reshape(filler, ()) if isinstance(filler, Value) else full((), filler, x.dtype)
-    return op(n.PAD, [x, filler], shape, low=tuple(low))
+    return op(o.Pad(tuple(shape), tuple(low)), x, filler)
 
 
 def pad_axis(x: Value, filler: Any, axis: int, low: Dim, high: Dim) -> Value:
@@ -208,17 +191,16 @@ def dilate(x: Value, filler: Any, factors: Sequence[Dim]) -> Value:
 
 def reverse(x: Value, axes: Sequence[int]) -> Value:
     axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
-    return op(n.REVERSE, [x], x.shape, axes=axes) if axes else x
+    return op(o.Reverse(axes), x) if axes else x
 
 
 def concatenate(parts: Sequence[Value], axis: int) -> Value:
-    shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-    return op(n.CONCATENATE, parts, shape, axis=axis)
+    return op(o.Concatenate(axis), *parts)
 
 
 def take(x: Value, indices: Value, axis: int = 0) -> Value:
     """NumPy's take. Every index must be in range."""
-    return op(n.GATHER, [x, indices], replaced(x.shape, axis, *indices.shape), axis=axis)
+    return op(o.Gather(axis), x, indices)
 
 
 def look_up(table: Array | Sequence[Any], indices: Value, dtype: DType) -> Value:
@@ -235,8 +217,7 @@ def scatter(
     skips: bool = False,
 ) -> Sequence[Value]:
     """Combines `updates[i]` into `operands[rows[i]]`. With `skips`, one past the end is none."""
-    types, attrs = [operand.type for operand in operands], {"unique": unique, "skips": skips}
-    return active.get().emit(n.SCATTER, [*operands, rows, *updates], types, attrs, [body])
+    return with_regions(o.Scatter(unique, skips), [*operands, rows, *updates], body)
 
 
 def store(x: Value, rows: Value, update: Value, *, skips: bool = False) -> Value:
@@ -255,47 +236,47 @@ def comparing(dtypes: Sequence[DType], body: Callable[..., Sequence[Value]]) -> 
     return active.get().region([TensorType((), dtype) for dtype in dtypes for _ in range(2)], body)
 
 
-def applying(name: str, dtype: DType) -> Region:
-    return combining([dtype], lambda a, b: [elementwise(name, a, b)])
-
-
-def reduced(shape: Sequence[Dim], axes: Sequence[int]) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+def applying(kind: o.Combiner, dtype: DType) -> Region:
+    return combining([dtype], lambda a, b: [elementwise(kind(), a, b)])
 
 
 def reduce_with(
     body: Region, operands: Sequence[Value], initials: Sequence[Value], axes: Sequence[int]
 ) -> Sequence[Value]:
     """The reduced axes stay, with size 1."""
-    types = [TensorType(reduced(x.shape, axes), x.dtype) for x in operands]
-    attrs = {"axes": tuple(sorted(axes))}
-    return active.get().emit(n.REDUCE, [*operands, *initials], types, attrs, [body])
+    return with_regions(o.Reduce(tuple(sorted(axes))), [*operands, *initials], body)
 
 
-def reduce(name: str, x: Value, axes: Sequence[int]) -> Value:
-    initial = full((), identity(name, x.dtype), x.dtype)
-    return reduce_with(applying(name, x.dtype), [x], [initial], axes)[0]
+def reduce(kind: o.Combiner, x: Value, axes: Sequence[int], *, any_nan: bool = False) -> Value:
+    return _from_identity(o.Reduce(tuple(sorted(axes)), any_nan), kind, x)
+
+
+def reduce_window(kind: o.Combiner, x: Value, window: Window) -> Value:
+    return _from_identity(o.ReduceWindow(window), kind, x)
+
+
+def _from_identity(reduction: o.Kind, kind: o.Combiner, x: Value) -> Value:
+    initial = full((), kind.identity(x.dtype), x.dtype)
+    return with_regions(reduction, [x, initial], applying(kind, x.dtype))[0]
 
 
 def count_along(x: Value, axes: Sequence[int]) -> Dim:
     return product(x.shape[axis] for axis in axes)
 
 
-def matmul(a: Value, b: Value, **attrs: Any) -> Value:
+def matmul(a: Value, b: Value) -> Value:
     """NumPy's matmul, of operands with the same rank."""
-    return op(n.MATMUL, [a, b], [*common_shape([a, b])[:-2], a.shape[-2], b.shape[-1]], **attrs)
+    return op(o.MatMul(), a, b)
 
 
 def sort(operands: Sequence[Value], axis: int, comes_first: Region) -> Sequence[Value]:
     """Stable."""
-    types = [operand.type for operand in operands]
-    return active.get().emit(n.SORT, operands, types, {"axis": axis}, [comes_first])
+    return with_regions(o.Sort(axis), operands, comes_first)
 
 
 def top_k(x: Value, k: Dim, *, exact: bool = True) -> Sequence[Value]:
     """Along the last axis. Unless `exact`, ties and NaN come in any order."""
-    types = [TensorType((*x.shape[:-1], k), dtype) for dtype in (x.dtype, I32)]
-    return active.get().emit(n.TOP_K, [x], types, {"exact": exact})
+    return active.get().emit(o.TopK(k, exact), [x])
 
 
 def loop(
@@ -308,7 +289,7 @@ def loop(
             types, lambda *now: [broadcast(new, old.shape) for new, old in zip(body(*now), now)]
         ),
     ]
-    return builder.emit(n.WHILE, state, types, {}, regions)
+    return builder.emit(o.While(), state, regions)
 
 
 def repeat(

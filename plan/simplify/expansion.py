@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from plan.analysis.facts import Facts
 from plan.analysis.liveness import prune
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Region, Value
 from plan.graph.types import is_whole
 from plan.simplify import emit
-from plan.simplify.builder import Rules, active
+from plan.simplify.builder import active
 from plan.simplify.driver import building
+from plan.simplify.rules import Rules
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Expansion:
 
 def expand(op: Op, rules: Rules, facts: Facts) -> Expansion | None:
     """What the first of `rules` that matches makes of the op. `facts` learns of the new values."""
-    if op.name not in rules.by_root:
+    if not rules.of(op):
         return None
     with building(facts=facts) as builder:
         builder.origin = op.origin
@@ -41,9 +42,9 @@ def expand(op: Op, rules: Rules, facts: Facts) -> Expansion | None:
 
 def _stand_in(value: Value, arguments: dict[Value, Value]) -> Value:
     """Constants and sizes stay visible. The rest is opaque, as it may be in another segment."""
-    if source := value.made_by(n.CONSTANT, n.SIZES):
-        return emit.op(source.name, [], value.shape, value.dtype, **source.attrs)
-    if (spread := value.made_by(n.BROADCAST)) and spread.operands[0].array is not None:
+    if source := value.made_by(o.Constant, o.Sizes):
+        return emit.op(source.kind)
+    if (spread := value.made_by(o.Broadcast)) and spread.operands[0].array is not None:
         return emit.broadcast(_stand_in(spread.operands[0], arguments), value.shape)
     argument, ranges = Value(value.type), active.get().facts.ranges
     if is_whole(value.dtype):

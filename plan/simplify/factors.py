@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from plan.analysis.expressions import Dim, Shape, product
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.simplify import emit
 from plan.simplify.layout import unbroadcast
+
+_K = TypeVar("_K", bound=o.Kind)
 
 
 @dataclass(eq=False)
@@ -42,7 +45,7 @@ def shape_of(layout: Layout) -> Shape:
 def before_moves(x: Value, until: Value | None = None) -> tuple[Value, list[Op]]:
     """Where the chain of reshapes and transposes that ends in `x` starts, and its ops in order."""
     moves: list[Op] = []
-    while x is not until and (move := x.made_by(n.RESHAPE, n.TRANSPOSE)):
+    while x is not until and (move := x.made_by(o.Reshape, o.Transpose)):
         moves.insert(0, move)
         x = move.operands[0]
     return x, moves
@@ -50,8 +53,8 @@ def before_moves(x: Value, until: Value | None = None) -> tuple[Value, list[Op]]
 
 def followed(layout: Layout, moves: Iterable[Op]) -> Layout | None:
     for move in moves:
-        if move.name == n.TRANSPOSE:
-            layout = [layout[axis] for axis in move.attrs["permutation"]]
+        if isinstance(move.kind, o.Transpose):
+            layout = [layout[axis] for axis in move.kind.permutation]
         elif (regrouped := _reshaped(leaves(*layout), move.result.shape)) is None:
             return None
         else:
@@ -101,10 +104,10 @@ def arranged(x: Value, layout: Layout, target: Layout) -> Value:
     return emit.reshape(emit.broadcast(x, full), shape)
 
 
-def operands_in_place(x: Value, *names: str) -> tuple[Op, list[Value]] | None:
+def operands_in_place(x: Value, *kinds: type[_K]) -> tuple[Op[_K], list[Value]] | None:
     """The elementwise op that `x` comes from by moves, and its operands after the same moves."""
     start, moves = before_moves(unbroadcast(x))
-    if not (op := start.made_by(*names)):
+    if not (op := start.made_by(*kinds)):
         return None
     layout = layout_of(start.shape)
     if (target := followed(layout, moves)) is None:

@@ -1,21 +1,24 @@
 """Rewrites that merge moves, and push broadcasts and reshapes toward the results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from plan.analysis.expressions import Dim, Shape, bounds, product, static
-from plan.graph import names as n
-from plan.graph.bodies import combiner, identity, replaces
+from plan.graph import ops as o
+from plan.graph.bodies import replaces
+from plan.graph.ops import combiner
+from plan.graph.shapes import replaced
 from plan.graph.ssa import Op, Value
 from plan.simplify import emit, regions
-from plan.simplify.builder import Rules
+from plan.simplify.rules import Rules
 
 rules = Rules()
 
 
 def unbroadcast(x: Value) -> Value:
     """What `x` repeats, if it is a broadcast along axes that are surely of size 1."""
-    if spread := x.made_by(n.BROADCAST):
+    if spread := x.made_by(o.Broadcast):
         source = spread.operands[0]
         if all(size in (1, full) for size, full in zip(source.shape, x.shape)):
             return source
@@ -44,47 +47,42 @@ def regrouped(part: Shape, whole: Shape, target: Shape) -> Shape | None:
     return None if runs else tuple(shape)
 
 
-def again(op: Op, operands: Sequence[Value]) -> Value:
-    """The same elementwise op on other operands."""
-    return emit.elementwise(op.name, *operands, dtype=op.result.dtype, **op.attrs)
-
-
-@rules.on(*n.ELEMENTWISE)
+@rules.on(o.Elementwise)
 def broadcast_implicitly(op: Op, *operands: Value) -> Value | None:
     sources = tuple(map(unbroadcast, operands))
-    return again(op, sources) if sources != operands else None
+    return emit.op(op.kind, *sources) if sources != operands else None
 
 
-@rules.on(*n.ELEMENTWISE)
+@rules.on(o.Elementwise)
 def reshape_afterwards(op: Op, *operands: Value) -> Value | None:
     shape = op.result.shape
-    lead = next((x.op for x in operands if x.shape == shape and x.made_by(n.RESHAPE)), None)
+    lead = next((x.op for x in operands if x.shape == shape and x.made_by(o.Reshape)), None)
     if not lead:
         return None
     before, moved = lead.operands[0].shape, []
     for x in operands:
-        source = x.op.operands[0] if x.op and x.made_by(n.RESHAPE) else x
+        source = x.op.operands[0] if x.op and x.made_by(o.Reshape) else x
         wanted = regrouped(x.shape, shape, before)
         if wanted is None or not (
             source.shape == wanted or x.array is not None or x.type.size == 1
         ):
             return None
         moved.append(emit.reshape(x, wanted))
-        if moved[-1].made_by(n.RESHAPE):
+        if moved[-1].made_by(o.Reshape):
             return None
-    return emit.reshape(again(op, moved), shape)
+    return emit.reshape(emit.op(op.kind, *moved), shape)
 
 
-@rules.on(n.RESHAPE)
+@rules.on(o.Reshape)
 def merge_reshapes(op: Op, x: Value) -> Value | None:
     shape = op.result.shape
     if x.shape == shape:
         return x
-    if first := x.made_by(n.RESHAPE):
+    if first := x.made_by(o.Reshape):
         return emit.reshape(first.operands[0], shape)
-    if listed := x.made_by(n.SIZES):
-        return emit.sizes(listed.attrs["values"], x.dtype, shape) if static(shape) else None
-    if (cast := x.made_by(n.CONVERT)) and cast.operands[0].made_by(n.SIZES):
+    if listed := x.made_by(o.Sizes):
+        return emit.sizes(listed.kind.values, x.dtype, shape) if static(shape) else None
+    if (cast := x.made_by(o.Convert)) and cast.operands[0].made_by(o.Sizes):
         return (
             emit.convert(emit.reshape(cast.operands[0], shape), x.dtype) if static(shape) else None
         )
@@ -94,40 +92,40 @@ def merge_reshapes(op: Op, x: Value) -> Value | None:
     return None
 
 
-@rules.on(n.BROADCAST)
+@rules.on(o.Broadcast)
 def merge_broadcasts(op: Op, x: Value) -> Value | None:
     source = unbroadcast(x)
     return None if source is x else emit.broadcast(source, op.result.shape)
 
 
-@rules.on(n.TRANSPOSE)
-def merge_transposes(op: Op, x: Value) -> Value | None:
-    order = op.attrs["permutation"]
-    if first := x.made_by(n.TRANSPOSE):
-        return emit.transpose(first.operands[0], [first.attrs["permutation"][a] for a in order])
+@rules.on(o.Transpose)
+def merge_transposes(op: Op[o.Transpose], x: Value) -> Value | None:
+    order = op.kind.permutation
+    if first := x.made_by(o.Transpose):
+        return emit.transpose(first.operands[0], [first.kind.permutation[a] for a in order])
     if (source := unbroadcast(x)) is not x:
         return emit.transpose(source, order)
     moved = [axis for axis in order if x.shape[axis] != 1]
     return emit.reshape(x, op.result.shape) if moved == sorted(moved) else None
 
 
-@rules.on(n.REVERSE)
-def reverse_of_broadcast(op: Op, x: Value) -> Value | None:
-    if (first := x.made_by(n.REVERSE)) is not None:
-        return emit.reverse(first.operands[0], list({*first.attrs["axes"]} ^ {*op.attrs["axes"]}))
+@rules.on(o.Reverse)
+def reverse_of_broadcast(op: Op[o.Reverse], x: Value) -> Value | None:
+    if (first := x.made_by(o.Reverse)) is not None:
+        return emit.reverse(first.operands[0], list({*first.kind.axes} ^ {*op.kind.axes}))
     source = unbroadcast(x)
-    return None if source is x else emit.reverse(source, op.attrs["axes"])
+    return None if source is x else emit.reverse(source, op.kind.axes)
 
 
-@rules.on(n.SLICE)
-def merge_slices(op: Op, x: Value) -> Value | None:
-    starts, strides, shape = op.attrs["starts"], op.attrs["strides"], op.result.shape
+@rules.on(o.Slice)
+def merge_slices(op: Op[o.Slice], x: Value) -> Value | None:
+    starts, strides, shape = op.kind.starts, op.kind.strides, op.result.shape
     if shape == x.shape and all(start == 0 for start in starts):
         return x
-    if first := x.made_by(n.SLICE):
-        steps = first.attrs["strides"]
-        starts = [at + by * step for at, by, step in zip(first.attrs["starts"], starts, steps)]
-        return emit.strided(first.operands[0], starts, shape, [*map(product, zip(steps, strides))])
+    if first := x.made_by(o.Slice):
+        steps = first.kind.strides
+        places = [at + by * step for at, by, step in zip(first.kind.starts, starts, steps)]
+        return emit.strided(first.operands[0], places, shape, [*map(product, zip(steps, strides))])
     if (source := unbroadcast(x)) is not x:
         spans = [
             (0, 1, 1) if size == 1 else span
@@ -137,22 +135,22 @@ def merge_slices(op: Op, x: Value) -> Value | None:
     return None
 
 
-@rules.on(n.SLICE)
-def slice_of_one_part(op: Op, x: Value) -> Value | None:
-    if not (joined := x.made_by(n.CONCATENATE)):
+@rules.on(o.Slice)
+def slice_of_one_part(op: Op[o.Slice], x: Value) -> Value | None:
+    if not (joined := x.made_by(o.Concatenate)):
         return None
-    axis, starts, strides = joined.attrs["axis"], op.attrs["starts"], op.attrs["strides"]
+    axis, starts, strides = joined.kind.axis, op.kind.starts, op.kind.strides
     start = starts[axis]
     for part in joined.operands:
         if start == 0 and strides[axis] == 1 and part.shape[axis] == op.result.shape[axis]:
-            return emit.strided(part, emit.replaced(starts, axis, 0), op.result.shape, strides)
+            return emit.strided(part, replaced(starts, axis, 0), op.result.shape, strides)
         start -= part.shape[axis]
     return None
 
 
-@rules.on(n.PAD)
-def needless_padding(op: Op, x: Value, filler: Value) -> Value | None:
-    low, shape = op.attrs["low"], op.result.shape
+@rules.on(o.Pad)
+def needless_padding(op: Op[o.Pad], x: Value, filler: Value) -> Value | None:
+    low, shape = op.kind.low, op.result.shape
     if 0 in x.shape:
         return emit.broadcast(filler, shape)
     amounts = static([*low, *(out - size - at for out, size, at in zip(shape, x.shape, low))])
@@ -161,27 +159,27 @@ def needless_padding(op: Op, x: Value, filler: Value) -> Value | None:
     return None
 
 
-@rules.on(n.CONCATENATE)
-def needless_parts(op: Op, *parts: Value) -> Value | None:
-    axis = op.attrs["axis"]
+@rules.on(o.Concatenate)
+def needless_parts(op: Op[o.Concatenate], *parts: Value) -> Value | None:
+    axis = op.kind.axis
     kept = [part for part in parts if part.shape[axis] != 0]
     if len(kept) == 1:
         return kept[0]
     return emit.concatenate(kept, axis) if len(kept) < len(parts) else None
 
 
-@rules.on(n.GATHER)
-def needless_gather(op: Op, x: Value, indices: Value) -> Value | None:
-    axis, shape = op.attrs["axis"], op.result.shape
+@rules.on(o.Gather)
+def needless_gather(op: Op[o.Gather], x: Value, indices: Value) -> Value | None:
+    axis, shape = op.kind.axis, op.result.shape
     source, few = unbroadcast(x), unbroadcast(indices)
     if source.shape[axis] == 1:
-        return emit.reshape(source, emit.replaced(source.shape, axis, *[1] * indices.rank))
+        return emit.reshape(source, replaced(source.shape, axis, *[1] * indices.rank))
     if few is not indices and bounds(x.shape[axis]).lo > 0:  # else there may be nothing to take
         return emit.take(x, few, axis)
-    if flat := indices.made_by(n.RESHAPE):
+    if flat := indices.made_by(o.Reshape):
         if flat.operands[0].rank <= indices.rank:
             return emit.reshape(emit.take(x, flat.operands[0], axis), shape)
-    if indices.made_by(n.IOTA):
+    if indices.made_by(o.Iota):
         return emit.narrow(x, axis, 0, indices.shape[0])
     if (array := indices.array) is not None and array.size <= emit.SMALL:
         first, *rest = numbers = array.ravel().tolist()
@@ -191,28 +189,26 @@ def needless_gather(op: Op, x: Value, indices: Value) -> Value | None:
     return None
 
 
-@rules.on(n.SCATTER)
-def needless_scatter(op: Op, *operands: Value) -> Sequence[Value] | None:
+@rules.on(o.Scatter)
+def needless_scatter(op: Op[o.Scatter], *operands: Value) -> Sequence[Value] | None:
     count = len(op.results)
     targets, rows, updates = operands[:count], operands[count], operands[count + 1 :]
     if rows.shape == (0,) or rows.scalar == targets[0].shape[0]:
         return targets
-    if not op.attrs["unique"] and (
+    if not op.kind.unique and (
         rows.shape == (1,)
         or (rows.array is not None and len({*rows.array.flat}) == rows.array.size)
     ):
-        return emit.scatter(
-            targets, rows, updates, op.regions[0], unique=True, skips=op.attrs["skips"]
-        )
-    if rows.made_by(n.IOTA) and rows.shape[0] == targets[0].shape[0] and replaces(op.regions[0]):
+        return emit.scatter(targets, rows, updates, op.regions[0], unique=True, skips=op.kind.skips)
+    if rows.made_by(o.Iota) and rows.shape[0] == targets[0].shape[0] and replaces(op.regions[0]):
         return updates
     return None
 
 
-@rules.on(n.REDUCE)
-def trivial_reduction(op: Op, *operands: Value) -> Sequence[Value] | None:
+@rules.on(o.Reduce)
+def trivial_reduction(op: Op[o.Reduce], *operands: Value) -> Sequence[Value] | None:
     count, body = len(op.results), op.regions[0]
-    inputs, initials, axes = operands[:count], operands[count:], op.attrs["axes"]
+    inputs, initials, axes = operands[:count], operands[count:], op.kind.axes
     length = emit.count_along(inputs[0], axes)
     if length == 0:
         return initials
@@ -222,35 +218,33 @@ def trivial_reduction(op: Op, *operands: Value) -> Sequence[Value] | None:
     if (
         name
         and inputs[0].dtype.kind != "c"
-        and initials[0].scalar != identity(name, inputs[0].dtype)
+        and initials[0].scalar != name.identity(inputs[0].dtype)
     ):
-        return [emit.elementwise(name, emit.reduce(name, inputs[0], axes), initials[0])]
+        return [emit.elementwise(name(), emit.reduce(name, inputs[0], axes), initials[0])]
     return None
 
 
-@rules.on(n.REDUCE)
-def unit_axes_afterwards(op: Op, x: Value, *others: Value) -> Value | None:
+@rules.on(o.Reduce)
+def unit_axes_afterwards(op: Op[o.Reduce], x: Value, *others: Value) -> Value | None:
     """Keeps a reduction in the layout that the elementwise ops around it have moved to."""
-    if len(op.results) > 1 or not (moved := x.made_by(n.RESHAPE)):
+    if len(op.results) > 1 or not (moved := x.made_by(o.Reshape)):
         return None
     source = moved.operands[0]
     before, after = ([a for a, size in enumerate(y.shape) if size != 1] for y in (source, x))
     if [source.shape[a] for a in before] != [x.shape[a] for a in after]:
         return None
-    axes = [old for old, new in zip(before, after) if new in op.attrs["axes"]]
-    attrs, shape = {**op.attrs, "axes": tuple(axes)}, emit.reduced(source.shape, axes)
-    return emit.reshape(
-        emit.op(op.name, [source, *others], shape, None, op.regions, **attrs), op.result.shape
-    )
+    axes = [old for old, new in zip(before, after) if new in op.kind.axes]
+    kind = replace(op.kind, axes=tuple(axes))
+    return emit.reshape(emit.with_regions(kind, [source, *others], *op.regions)[0], op.result.shape)
 
 
-@rules.on(n.MATMUL)
-def leave_batches_unmerged(op: Op, a: Value, b: Value) -> Value | None:
+@rules.on(o.MatMul)
+def leave_batches_unmerged(op: Op[o.MatMul], a: Value, b: Value) -> Value | None:
     """PyTorch flattens batch axes around each product, and spells out their broadcasts."""
-    if op.attrs.get("in_attention"):  # the builder fuses products of rank 4 alone
+    if op.kind.in_attention:  # the builder fuses products of rank 4 alone
         return None
     sides = [_batches(x) for x in (a, b)]
-    matmul: Callable[..., Value] = partial(emit.matmul, **op.attrs)
+    matmul = partial(emit.op, op.kind)
     if [x.rank for x in sides] != [a.rank] * 2:
         lead = max(sides, key=lambda x: x.rank)
         batch, moved = lead.shape[:-2], []
@@ -260,7 +254,7 @@ def leave_batches_unmerged(op: Op, a: Value, b: Value) -> Value | None:
                 return None
             moved.append(emit.reshape(x, wanted + x.shape[-2:]))
         return emit.reshape(matmul(*moved), op.result.shape)
-    if (rows := a.made_by(n.RESHAPE)) and a.rank == 2 and b.array is not None:
+    if (rows := a.made_by(o.Reshape)) and a.rank == 2 and b.array is not None:
         before = rows.operands[0].shape
         for count in range(len(before) - 1, 1, -1):
             if product(before[:count]) == a.shape[0]:
@@ -272,5 +266,5 @@ def leave_batches_unmerged(op: Op, a: Value, b: Value) -> Value | None:
 
 def _batches(x: Value) -> Value:
     """The tensor that `x` is with its batch axes merged, or else `x`."""
-    source = x.op.operands[0] if x.op and x.made_by(n.RESHAPE) else x
+    source = x.op.operands[0] if x.op and x.made_by(o.Reshape) else x
     return source if source.rank > x.rank > 2 and source.shape[-2:] == x.shape[-2:] else x

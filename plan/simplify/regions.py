@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from hlo2trt.errors import UnsupportedError
-from plan.graph import names as n
+from plan.graph import ops as o
+from plan.graph.shapes import common_shape
 from plan.graph.ssa import Region, Value
 from plan.simplify import emit
 from plan.simplify.builder import active
 
 
 def is_elementwise(region: Region) -> bool:
-    return all(op.name in n.ELEMENTWISE and op.result.rank == 0 for op in region.ops)
+    return all(op.is_a(o.Elementwise) and op.result.rank == 0 for op in region.ops)
 
 
 def apply(region: Region, arguments: Sequence[Value]) -> list[Value]:
@@ -22,9 +23,9 @@ def apply(region: Region, arguments: Sequence[Value]) -> list[Value]:
     values.update(zip(region.arguments, arguments))
     for op in region.ops:
         operands = [values[operand] for operand in op.operands]
-        values[op.result] = emit.elementwise(op.name, *operands, dtype=op.result.dtype, **op.attrs)
+        values[op.result] = emit.elementwise(op.kind, *operands)
     rank = max(argument.rank for argument in arguments)
-    shape = emit.common_shape([emit.with_rank(argument, rank) for argument in arguments])
+    shape = common_shape([emit.with_rank(argument, rank).shape for argument in arguments])
     return [emit.broadcast(values[result], shape) for result in region.results]
 
 

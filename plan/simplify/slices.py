@@ -1,21 +1,22 @@
 """Takes a slice of rows before the work that made them, as for a class token or the last one."""
 
 from plan.analysis.expressions import Dim
-from plan.graph import names as n
+from plan.graph import ops as o
 from plan.graph.ssa import Op, Value
 from plan.simplify import emit
-from plan.simplify.builder import Rules, active
+from plan.simplify.builder import active
+from plan.simplify.rules import Rules
 
 rules = Rules()
 _MOST_OPS = 24
 
 
-@rules.on(n.SLICE)
-def one_row_only(op: Op, x: Value) -> Value | None:
+@rules.on(o.Slice)
+def one_row_only(op: Op[o.Slice], x: Value) -> Value | None:
     cut = [axis for axis, size in enumerate(x.shape) if size != op.result.shape[axis]]
-    if len(cut) != 1 or op.result.shape[cut[0]] != 1 or {*op.attrs["strides"]} != {1}:
+    if len(cut) != 1 or op.result.shape[cut[0]] != 1 or {*op.kind.strides} != {1}:
         return None
-    (axis,), starts = cut, op.attrs["starts"]
+    (axis,), starts = cut, op.kind.starts
     if not _has_heavy_op(x, axis):
         return None
     return _row(x, axis, starts[axis], _MOST_OPS)
@@ -25,16 +26,16 @@ def _is_row_wise(x: Value, axis: int) -> bool:
     """Whether nothing else reads `x`, and each of its rows comes from that row of its operands."""
     if not x.op or emit.is_shared(x) or axis == x.rank - 1:
         return False
-    if x.op.name in (n.LAYER_NORM, n.RMS_NORM):
-        return axis not in x.op.attrs["axes"]
-    return x.op.name in n.ELEMENTWISE or x.op.name == n.MATMUL
+    if isinstance(x.op.kind, o.Norm):
+        return axis not in x.op.kind.axes
+    return x.op.is_a(o.Elementwise) or x.op.is_a(o.MatMul)
 
 
 def _has_heavy_op(x: Value, axis: int, ops: int = 6) -> bool:
     """A product or a norm. The builder fuses a slice with the elementwise ops before it."""
     if not x.op or not ops or not _is_row_wise(x, axis):
         return False
-    if x.op.name not in n.ELEMENTWISE:
+    if not x.op.is_a(o.Elementwise):
         return True
     return any(_has_heavy_op(y, axis, ops - 1) for y in x.op.operands)
 
@@ -46,9 +47,9 @@ def _row(x: Value, axis: int, start: Dim, ops: int) -> Value:
         active.get().readers[x] += 2  # so that the rule stops here
         return emit.narrow(x, axis, start, 1)
     op, builder = x.op, active.get()
-    count = 1 if op.name == n.MATMUL and axis == x.rank - 2 else len(op.operands)
+    count = 1 if op.is_a(o.MatMul) and axis == x.rank - 2 else len(op.operands)
     operands = [*(_row(y, axis, start, ops - 1) for y in op.operands[:count]), *op.operands[count:]]
     reader, builder.origin = builder.origin, op.origin
-    row = emit.op(op.name, operands, emit.replaced(x.shape, axis, 1), x.dtype, **op.attrs)
+    row = emit.op(op.kind, *operands)
     builder.origin = reader
     return row

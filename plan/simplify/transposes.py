@@ -1,17 +1,15 @@
 """Pushes transposes toward the results, where they cancel: channels-last models lose nearly all."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from plan.analysis.expressions import Shape
-from plan.graph import names as n
-from plan.graph.bodies import combiner
+from plan.graph import ops as o
+from plan.graph.ops import combiner
 from plan.graph.ssa import Op, Value
-from plan.graph.types import TensorType
-from plan.graph.windows import Window
 from plan.simplify import emit
-from plan.simplify.builder import Rules, active
 from plan.simplify.factors import Layout, before_moves, followed, layout_of, leaves, shape_of
-from plan.simplify.layout import again
+from plan.simplify.rules import Rules
 
 sinking, merging = Rules(), Rules()
 _LARGEST_RANK = 8
@@ -21,46 +19,60 @@ def _untransposed(
     operands: Sequence[Value], shape: Shape | None
 ) -> tuple[list[Value], tuple[int, ...]] | None:
     """The operands before the transpose that one of them (of `shape`) ends in, if that is free."""
-    lead = next(
-        (x.op for x in operands if x.made_by(n.TRANSPOSE) and shape in (None, x.shape)), None
-    )
+    leads = (x.made_by(o.Transpose) for x in operands if shape in (None, x.shape))
+    lead = next(filter(None, leads), None)
     if not lead:
         return None
-    order = lead.attrs["permutation"]
+    order = lead.kind.permutation
     moved = [emit.transpose(x, emit.inverse(order)) if x.rank else x for x in operands]
-    return None if any(x.made_by(n.TRANSPOSE) for x in moved) else (moved, order)
+    return None if any(x.made_by(o.Transpose) for x in moved) else (moved, order)
 
 
-@sinking.on(*n.ELEMENTWISE)
+@sinking.on(o.Elementwise)
 def through_elementwise(op: Op, *operands: Value) -> Value | None:
     found = _untransposed(operands, op.result.shape)
-    return emit.transpose(again(op, found[0]), found[1]) if found else None
+    return emit.transpose(emit.op(op.kind, *found[0]), found[1]) if found else None
 
 
-@sinking.on(n.PAD, n.CONCATENATE, n.RESIZE, n.REDUCE_WINDOW, n.AVERAGE_POOL)
-@sinking.on(n.MEAN, n.REDUCE, n.LAYER_NORM, n.QUANTIZE, n.DEQUANTIZE)
+@sinking.on(o.Pad, o.Concatenate, o.Resize, o.ReduceWindow, o.AveragePool)
+@sinking.on(o.Mean, o.Reduce, o.LayerNorm, o.Quantize, o.Dequantize)
 def through_axis_ops(op: Op, *operands: Value) -> Value | None:
-    if len(op.results) > 1 or not operands[0].made_by(n.TRANSPOSE):
+    if len(op.results) > 1 or not operands[0].made_by(o.Transpose):
         return None
     if not (found := _untransposed(operands, None)):
         return None
     moved, order = found
-    back, attrs = emit.inverse(order), dict(op.attrs)
-    for name in attrs.keys() & {*Window._fields}:
-        attrs[name] = tuple(attrs[name][axis] for axis in back)
-    if "axis" in attrs:
-        attrs["axis"] = order[attrs["axis"]]
-    if "axes" in attrs:
-        attrs["axes"] = tuple(sorted(order[axis] for axis in attrs["axes"]))
-    if op.name == n.LAYER_NORM and attrs["axes"][-1] != len(order) - 1:
+    kind = permuted(op.kind, emit.inverse(order))
+    if isinstance(kind, o.LayerNorm) and kind.axes[-1] != len(order) - 1:
         return None  # the layer wants its axes last
     if op.regions and not combiner(op.regions[0]):
         return None  # the order of the elements may matter
-    type = TensorType(tuple(op.result.shape[axis] for axis in back), op.result.dtype)
-    return emit.transpose(active.get().emit(op.name, moved, [type], attrs, op.regions)[0], order)
+    return emit.transpose(emit.with_regions(kind, moved, *op.regions)[0], order)
 
 
-@merging.on(n.RESHAPE, n.TRANSPOSE)
+def permuted(kind: o.Kind, order: Sequence[int]) -> o.Kind:
+    """The same op for operands that are transposed by `order`."""
+
+    def moved(sizes: Shape) -> Shape:
+        return tuple(sizes[axis] for axis in order)
+
+    if isinstance(kind, o.Shaped):
+        kind = replace(kind, shape=moved(kind.shape))
+    match kind:
+        case o.Pad():
+            return replace(kind, low=moved(kind.low))
+        case o.Slice():
+            return replace(kind, starts=moved(kind.starts), strides=moved(kind.strides))
+        case o.Windowed():
+            return replace(kind, window=kind.window.along(order))
+        case o.Concatenate():
+            return replace(kind, axis=order.index(kind.axis))
+        case o.OverAxes():
+            return replace(kind, axes=tuple(sorted(map(order.index, kind.axes))))
+    return kind
+
+
+@merging.on(o.Reshape, o.Transpose)
 def one_transpose(op: Op, x: Value) -> Value | None:
     """A longer chain of moves is one transpose, with a reshape on one side where that will do."""
     start, moves = before_moves(op.result)
@@ -75,7 +87,7 @@ def one_transpose(op: Op, x: Value) -> Value | None:
     if order := _order_of(source, target):
         return emit.reshape(emit.transpose(start, order), op.result.shape)
     old, new = leaves(*source), leaves(*target)
-    if sum(move.name == n.TRANSPOSE for move in moves) < 2 or len(old) > _LARGEST_RANK:
+    if sum(move.is_a(o.Transpose) for move in moves) < 2 or len(old) > _LARGEST_RANK:
         return None
     split = emit.reshape(start, [factor.size for factor in old])
     return emit.reshape(emit.transpose(split, [*map(old.index, new)]), op.result.shape)

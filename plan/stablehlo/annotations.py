@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from hlo2trt.errors import InvalidBoundsError
 from hlo2trt.options import Bounds
-from plan.graph.module import Annotations, Module
+from plan.graph.module import Annotations, Module, written, written_as
 from plan.graph.ssa import Verbatim
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -49,11 +49,11 @@ def add_jax_names(module: Module, attrs_of: Callable[[str], Sequence[Mapping[str
     `attrs_of` gives the attributes of a function's arguments.
     """
     positions = {argument: index for index, argument in enumerate(module.main.arguments)}
-    for call in (op for op in module.main.ops if op.name == "func.call"):
+    for call in (op for op in written(module.main) if op.name == "func.call"):
         for size, attrs in zip(call.operands, attrs_of(call.attrs["callee"])):
-            while conversion := size.made_by("stablehlo.convert"):
+            while conversion := written_as(size, "stablehlo.convert"):
                 size = conversion.operands[0]
-            name, measure = attrs.get("jax.global_constant"), size.made_by(_DIMENSION_SIZE)
+            name, measure = attrs.get("jax.global_constant"), written_as(size, _DIMENSION_SIZE)
             if measure and measure.operands[0] in positions and _NAME.fullmatch(str(name or "")):
                 hints = module.annotations[positions[measure.operands[0]]].hints
                 hints[measure.attrs["dimension"]] = str(name)

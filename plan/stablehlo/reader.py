@@ -19,8 +19,8 @@ from hlo2trt.errors import (
     LimitExceededError,
     UnsupportedError,
 )
-from plan.graph.module import Annotations, Module
-from plan.graph.ssa import Op, Origin, Region, Value
+from plan.graph.module import Annotations, Module, Written
+from plan.graph.ssa import Origin, Region, Value
 from plan.limits import Limits
 from plan.stablehlo import annotations, attributes, legacy, resources, wire
 from plan.stablehlo.context import new_context
@@ -166,7 +166,7 @@ class Reader:
         results = self._leaves(body[-1].operands) if body else []
         return Region(self._leaves(block.arguments), ops, results)
 
-    def _op(self, source: Any, depth: int) -> Op | None:
+    def _op(self, source: Any, depth: int) -> Written | None:
         self._op_count += 1
         if self._op_count > self._limits.ops:
             raise LimitExceededError(f"The module has more than {self._limits.ops} ops.")
@@ -184,7 +184,9 @@ class Reader:
             leaves = iter(operands[before:])
         elif name != "stablehlo.tuple":
             regions = [self._region(region, depth + 1) for region in source.regions]
-            op = Op(name, operands, [t for group in types for t in group], attrs, regions, origin)
+            op = Written(
+                name, operands, [t for group in types for t in group], attrs, regions, origin
+            )
             leaves = iter(op.results)
         for result, group in zip(source.results, types):
             self._values[result] = [next(leaves) for _ in group]

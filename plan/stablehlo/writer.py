@@ -10,16 +10,24 @@ from jaxlib.mlir.dialects import stablehlo
 
 from plan.analysis.expressions import Atom, Call, Dim, Shape, bounds, of_atom, static
 from plan.analysis.facts import Facts
-from plan.graph import names as n
+from plan.graph.ops.spelling import Printed
 from plan.graph.ssa import Op, Region, Value
-from plan.graph.types import BOOL, I32, I64, Array, DType, TensorType, bit_width, is_whole
+from plan.graph.types import (
+    BOOL,
+    I32,
+    I64,
+    MLIR_NAME,
+    Array,
+    DType,
+    TensorType,
+    bit_width,
+    is_whole,
+)
 from plan.raising.definitions import DEFINITIONS
 from plan.segmentation.segments import Segment
 from plan.simplify import emit
 from plan.simplify.expansion import expand
 from plan.stablehlo.context import new_context
-from plan.stablehlo.spellings import SPELLINGS
-from plan.stablehlo.text import Printed, type_text
 
 
 def artifact(segment: Segment, facts: Facts) -> bytes:
@@ -72,6 +80,9 @@ class Writer:
             f"{bodies} {{{attrs}}} : ({_types(operands)}) -> ({_types(results)})"
         )
         return results
+
+    def as_is(self, op: Op, operands: Sequence[Printed], attrs: str = "") -> list[Printed]:
+        return self.op(op.name, operands, [x.type for x in op.results], attrs, op.regions)
 
     def one(
         self,
@@ -170,14 +181,14 @@ class Writer:
     def _inline(self, region: Region, arguments: Sequence[Printed]) -> list[Printed]:
         self._known.update(zip(region.arguments, arguments))
         for op in region.ops:
-            if op.name != n.CONSTANT or op.attrs["value"].size > emit.SMALL:
+            if op.result.array is None or op.result.array.size > emit.SMALL:
                 self._known.update(zip(op.results, self._written(op)))
         return [self._value(result) for result in region.results]
 
     def _written(self, op: Op) -> Sequence[Printed]:
         if found := expand(op, DEFINITIONS, self._facts):
             return self._inline(found.region, [self._value(x) for x in found.operands])
-        written = SPELLINGS[op.name](self, op, *map(self._value, op.operands))
+        written = op.kind.spell(self, op, *map(self._value, op.operands))
         return [written] if isinstance(written, Printed) else written
 
     def _region(self, region: Region, terminator: str = "stablehlo.return") -> str:
@@ -188,6 +199,11 @@ class Writer:
         text = "\n".join([f"{{ ^bb0({_declared(arguments)}):", *self._lines, tail, "}"])
         self._lines, self._known = outer, self._known.parents
         return text
+
+
+def type_text(type: TensorType) -> str:
+    sizes = "".join(f"{size if isinstance(size, int) else '?'}x" for size in type.shape)
+    return f"tensor<{sizes}{MLIR_NAME[type.dtype]}>"
 
 
 def _names(values: Sequence[Printed]) -> str:

@@ -3,83 +3,73 @@
 import re
 from collections.abc import Sequence
 
-from plan.graph import names as n
-from plan.graph.ssa import Op, Value
-from plan.graph.types import UNKNOWN, TensorType
+from plan.analysis.expressions import bounds
+from plan.graph import ops as o
+from plan.graph.module import Written
+from plan.graph.ssa import Value
+from plan.graph.types import F32, F64, HALVES, UNKNOWN, TensorType
 from plan.graph.windows import Window
 from plan.simplify import emit
 from plan.simplify.builder import active
-from plan.simplify.lowering.elementwise import random_bits
+from plan.simplify.lowering.elementwise import chlo_function, random_bits
 from plan.simplify.lowering.lowering import Lowering, lowers
-from plan.simplify.lowering.reduction import largest, windowed
+from plan.simplify.lowering.reduction import largest, largest_by_sorting, windowed
 
 _ANNOTATIONS = re.compile(
     r"Sharding|LayoutConstraint|annotate_device_placement|xla\.sdy\.FuncResultSharding"
     r"|SPMD(FullToShard|ShardToFull)Shape|xla\.sdy\.(GlobalToLocal|LocalToGlobal)Shape"
 )
 _SOLVERS = re.compile(r"(lapack|blas|cusolver|cublas|cusparse)_\w+|cu_lu_pivots_to_permutation")
-_Q_DQ = re.compile(r"tensorrt\.(pt|pc|block)_(q|dq)")
 COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "collective_broadcast", "reduce_scatter")
 HOST_TRANSFERS = ("infeed", "outfeed", "send", "recv")
 
 
 @lowers("func.call")
-def call(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def call(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     return at.call(op.attrs["callee"], operands)
 
 
 @lowers("optimization_barrier", "sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
-def unchanged(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def unchanged(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     return operands
 
 
 @lowers("async_start", "async_done")
-def asynchronous(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def asynchronous(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     return at.inline(op.regions[0], operands) if op.regions else operands
 
 
 @lowers("sdy.sharding_group")
-def sharding_group(at: Lowering, op: Op, x: Value) -> Sequence[Value]:
+def sharding_group(at: Lowering, op: Written, x: Value) -> Sequence[Value]:
     return []
 
 
 @lowers("sdy.manual_computation", "sdy.named_computation")
-def on_each_device(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def on_each_device(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     if op.name == "sdy.manual_computation":
         _require_one_device(at, op)
     return at.inline(op.regions[0], operands)
 
 
 @lowers("composite")
-def composite(at: Lowering, op: Op, *operands: Value) -> Value | Sequence[Value]:
-    name, attrs = op.attrs["name"], op.attrs.get("composite_attributes", {})
-    if name == n.TOP_K and len(operands) == 1 and "k" in attrs and len(op.results) == 2:
-        return largest(at, operands[0], attrs["k"])
-    if name in (n.ERFC, *n.KEPT_CHLO) and len(operands) == 1 and operands[0].dtype.kind != "c":
-        return emit.elementwise(name, *operands)
-    if (match := _Q_DQ.fullmatch(name)) and len(operands) == 1 and "scale" in attrs:
-        return _quantization(at, op, operands[0], *match.groups())
-    return at.call(op.attrs["decomposition"], operands)
-
-
-def _quantization(at: Lowering, op: Op, x: Value, grain: str, direction: str) -> Value:
-    attrs = op.attrs["composite_attributes"]
-    scale = emit.convert(
-        emit.constant(attrs["scale"]), (x if direction == "q" else op.result).dtype
-    )
-    if grain == "pc":
-        ones = (1,) * x.rank
-        scale = emit.reshape(scale, emit.replaced(ones, attrs["axis"] % x.rank, scale.type.size))
-    if scale.rank > x.rank or any(
-        size % count != 0 for size, count in zip(x.shape[::-1], scale.shape[::-1])
-    ):
-        raise at.invalid(f"has a scale, {scale.type}, that does not divide {x.type}")
-    name = n.QUANTIZE if direction == "q" else n.DEQUANTIZE
-    return emit.op(name, [x, emit.with_rank(scale, x.rank)], x.shape, op.result.dtype)
+def composite(at: Lowering, op: Written, *operands: Value) -> Value | Sequence[Value]:
+    """It means its decomposition. Its name only says which definition to compare that with."""
+    results = at.call(op.attrs["decomposition"], operands)
+    kind = o.KINDS.get(op.attrs["name"])
+    if not kind or len(operands) != 1 or (x := operands[0]).dtype.kind == "c":
+        return results
+    if kind is o.TopK and len(results) == 2 and x.rank == results[0].rank > 0:
+        k = results[0].shape[-1]
+        if bounds(x.shape[-1] - k).lo >= 0 and results == largest_by_sorting(x, k):
+            return emit.top_k(x, k)
+    if issubclass(kind, o.Chlo) and x.dtype in (*HALVES, F32, F64):
+        if results == [chlo_function(kind.name, [x], x.dtype)]:
+            return emit.op(kind(), x)
+    return results
 
 
 @lowers("custom_call")
-def custom_call(at: Lowering, op: Op, *operands: Value) -> Value | Sequence[Value]:
+def custom_call(at: Lowering, op: Written, *operands: Value) -> Value | Sequence[Value]:
     target = op.attrs["call_target_name"]
     attrs = op.attrs.get("mhlo.attributes") or op.attrs.get("mhlo.backend_config") or {}
     count, called = len(op.results), op.attrs.get("called_computations", ())
@@ -88,9 +78,9 @@ def custom_call(at: Lowering, op: Op, *operands: Value) -> Value | Sequence[Valu
             at.require(at.sizes(test)[0], _message(at, op.attrs.get("error_message", ""), details))
             return []
         case "mhlo.erf" | "mhlo.asin" | "mhlo.acos" | "mhlo.cosh", (x,):
-            return emit.elementwise(target.replace("mhlo", "chlo"), x)
+            return emit.elementwise(o.KINDS[target.replace("mhlo", "chlo")](), x)
         case "mhlo.tan", (x,):
-            return emit.elementwise("stablehlo.tan", x)
+            return emit.elementwise(o.Tan(), x)
         case "mhlo.topk", (x,) if attrs.get("largest", True) and "k" in attrs:
             return largest(at, x, attrs["k"])
         case "stablehlo.dynamic_top_k", (x, k):
@@ -116,15 +106,15 @@ def custom_call(at: Lowering, op: Op, *operands: Value) -> Value | Sequence[Valu
     return _solver(at, op, operands)
 
 
-def _solver(at: Lowering, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+def _solver(at: Lowering, op: Written, operands: Sequence[Value]) -> Sequence[Value]:
     shapes = [result.shape for result in op.results]
     if (positions := op.attrs.get("indices_of_shape_operands")) is not None:
         shapes = [at.sizes(operands[position]) for position in positions.tolist()]
     if any(UNKNOWN in shape for shape in shapes):
         raise at.refuse("its results have dynamic sizes that nothing gives")
     types = [TensorType(shape, result.dtype) for shape, result in zip(shapes, op.results)]
-    attrs = {"target": op.attrs["call_target_name"], "printed": op.attrs["printed"]}
-    return active.get().emit(op.name, operands, types, attrs)
+    kind = o.CustomCall(op.attrs["call_target_name"], tuple(types), op.attrs["printed"])
+    return active.get().emit(kind, operands)
 
 
 def _message(at: Lowering, template: str, details: Sequence[Value]) -> str:
@@ -134,30 +124,30 @@ def _message(at: Lowering, template: str, details: Sequence[Value]) -> str:
     return re.sub(r"\{(\d)\}", lambda blank: str([*formulas, *"?" * 10][int(blank[1])]), text)
 
 
-def _require_one_device(at: Lowering, op: Op) -> None:
+def _require_one_device(at: Lowering, op: Written) -> None:
     groups = op.attrs.get("replica_groups", op.attrs.get("source_target_pairs"))
     if at.module.devices > 1 or (hasattr(groups, "any") and (groups > 0).any()):
         raise at.refuse("the program spans several devices. Export it for one")
 
 
 @lowers(*COLLECTIVES, "cross-replica-sum")
-def collective(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def collective(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     _require_one_device(at, op)
     return [emit.convert(x, result.dtype) for x, result in zip(operands, op.results)]
 
 
 @lowers("collective_permute")
-def collective_permute(at: Lowering, op: Op, x: Value) -> Value:
+def collective_permute(at: Lowering, op: Written, x: Value) -> Value:
     _require_one_device(at, op)
     return x if op.attrs["source_target_pairs"].size else emit.full(x.shape, 0, x.dtype)
 
 
 @lowers("replica_id", "partition_id")
-def device_id(at: Lowering, op: Op) -> Value:
+def device_id(at: Lowering, op: Written) -> Value:
     _require_one_device(at, op)
     return emit.full((), 0, op.result.dtype)
 
 
 @lowers(*HOST_TRANSFERS)
-def host_transfer(at: Lowering, op: Op, *operands: Value) -> Value:
+def host_transfer(at: Lowering, op: Written, *operands: Value) -> Value:
     raise at.refuse("an engine exchanges data only through its inputs and outputs")

@@ -4,22 +4,24 @@ import re
 from collections.abc import Sequence
 
 from plan.analysis.expressions import Dim, Shape, product
-from plan.graph import names as n
-from plan.graph.ssa import Op, Value
+from plan.graph import ops as o
+from plan.graph.module import Written
+from plan.graph.shapes import replaced
+from plan.graph.ssa import Value
 from plan.graph.types import F32, HALVES, UNKNOWN, Array, DType, holds_exactly, is_float, is_whole
-from plan.graph.windows import Window, dilated
+from plan.graph.windows import Window
 from plan.simplify import emit
 from plan.simplify.lowering.lowering import Lowering, lowers
 
 
-def _asks_for_f32(op: Op) -> bool:
+def _asks_for_f32(op: Written) -> bool:
     precisions, algorithm = op.attrs.get("precision_config", ()), op.attrs.get("algorithm")
     if algorithm and "lhs_precision_type = f32" in algorithm.text:
         return True
     return any(precision.keyword == "HIGHEST" for precision in precisions)
 
 
-def _in_common_type(at: Lowering, op: Op, *operands: Value) -> list[Value]:
+def _in_common_type(at: Lowering, op: Written, *operands: Value) -> list[Value]:
     """The result's type, unless that would round the operands."""
     at.highest_precision |= _asks_for_f32(op)
     dtypes: list[DType] = [op.result.dtype, *(x.dtype for x in operands)]
@@ -31,7 +33,7 @@ def _in_common_type(at: Lowering, op: Op, *operands: Value) -> list[Value]:
 
 
 @lowers("dot_general")
-def dot_general(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
+def dot_general(at: Lowering, op: Written, lhs: Value, rhs: Value) -> Value:
     numbers = op.attrs["dot_dimension_numbers"]
     axes = [
         numbers.numbers(f"{side}_{kind}_dimensions")
@@ -42,12 +44,12 @@ def dot_general(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
 
 
 @lowers("dot")
-def dot(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
+def dot(at: Lowering, op: Written, lhs: Value, rhs: Value) -> Value:
     return _contract(at, op, lhs, rhs, (), (), (lhs.rank - 1,), (0,))
 
 
 @lowers("einsum")
-def einsum(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
+def einsum(at: Lowering, op: Written, lhs: Value, rhs: Value) -> Value:
     match = re.fullmatch(r"(\w*),(\w*)->(\w*)", op.attrs["einsum_config"].replace(" ", ""))
     left, right, out = match.groups() if match else ("", "", "")
     batch, summed = (
@@ -61,14 +63,13 @@ def einsum(at: Lowering, op: Op, lhs: Value, rhs: Value) -> Value:
     return emit.transpose(_contract(at, op, lhs, rhs, *axes), [labels.index(x) for x in out])
 
 
-def _contract(at: Lowering, op: Op, lhs: Value, rhs: Value, *axes: Sequence[int]) -> Value:
+def _contract(at: Lowering, op: Written, lhs: Value, rhs: Value, *axes: Sequence[int]) -> Value:
     lhs_batch, rhs_batch, lhs_summed, rhs_summed = axes
     paired = dict(zip([*rhs_batch, *rhs_summed], [*lhs_batch, *lhs_summed]))
     rhs = at.conform(
         rhs, [lhs.shape[paired[a]] if a in paired else UNKNOWN for a in range(rhs.rank)]
     )
     widens = lhs.dtype == rhs.dtype in HALVES and op.result.dtype == F32 and not _asks_for_f32(op)
-    attrs = {"widens": True} if widens else {}
     lhs, rhs = _in_common_type(at, op, lhs, rhs)
     lhs_free = [axis for axis in range(lhs.rank) if axis not in paired.values()]
     rhs_free = [axis for axis in range(rhs.rank) if axis not in paired]
@@ -83,13 +84,13 @@ def _contract(at: Lowering, op: Op, lhs: Value, rhs: Value, *axes: Sequence[int]
     a = emit.reshape(a, [*batch, *row_axes, depth])
     b = emit.transpose(rhs, [*rhs_batch, *rhs_summed, *rhs_free])
     b = emit.with_rank(emit.reshape(b, [*batch, depth, product(columns)]), a.rank)
-    result = a * b if depth == 1 else emit.matmul(a, b, **attrs)
+    result = a * b if depth == 1 else emit.op(o.MatMul(widens), a, b)
     return emit.convert(emit.reshape(result, batch + rows + columns), op.result.dtype)
 
 
 @lowers("convolution", "dynamic_conv")
 def convolution(
-    at: Lowering, op: Op, x: Value, kernel: Value, padding: Value | None = None
+    at: Lowering, op: Written, x: Value, kernel: Value, padding: Value | None = None
 ) -> Value:
     attrs, spatial = op.attrs, x.rank - 2
     layouts = [
@@ -110,7 +111,7 @@ def convolution(
         at.require_equal(batch * groups, x.shape[0])
         split = emit.move_axis(emit.reshape(x, (groups, batch, *x.shape[1:])), 0, 1)
         x = emit.reshape(split, (batch, groups * x.shape[1], *x.shape[2:]))
-    x = at.conform(x, emit.replaced(x.shape, 1, kernel.shape[1] * groups))
+    x = at.conform(x, replaced(x.shape, 1, kernel.shape[1] * groups))
 
     amounts = at.sizes(padding) if padding else pairs(attrs.get("padding"), spatial)
     strides, dilations, spread = (
@@ -118,13 +119,11 @@ def convolution(
         for name in ("window_strides", "rhs_dilation", "lhs_dilation")
     )
     window = Window(kernel.shape[2:], strides, dilations, amounts[::2], amounts[1::2])
-    sizes = window.positions(tuple(map(dilated, x.shape[2:], spread)))
-    shape = (x.shape[0], kernel.shape[0], *sizes)
+    kind = o.Convolution(window, groups, spread)
     if 0 in x.shape + kernel.shape:
-        result = emit.full(shape, 0, x.dtype)
+        result = emit.full(kind.result_type(x, kernel).shape, 0, x.dtype)
     else:
-        options = {**window.attrs, "groups": groups, "input_dilations": spread}
-        result = emit.op(n.CONVOLUTION, [x, kernel], shape, **options)
+        result = emit.op(kind, x, kernel)
     return emit.convert(emit.transpose(result, emit.inverse(result_order)), op.result.dtype)
 
 
@@ -134,23 +133,19 @@ def pairs(padding: Array | None, count: int) -> Shape:
 
 
 @lowers("cholesky")
-def cholesky(at: Lowering, op: Op, x: Value) -> Value:
+def cholesky(at: Lowering, op: Written, x: Value) -> Value:
     x = at.conform(x, (*x.shape[:-1], x.shape[-2]))
-    return emit.op(op.name, [x], x.shape, lower=op.attrs.get("lower", False))
+    return emit.op(o.Cholesky(op.attrs.get("lower", False)), x)
 
 
 @lowers("triangular_solve")
-def triangular_solve(at: Lowering, op: Op, a: Value, b: Value) -> Value:
+def triangular_solve(at: Lowering, op: Written, a: Value, b: Value) -> Value:
     attrs = {name: op.attrs[name] for name in ("left_side", "lower", "unit_diagonal")}
     size = b.shape[-2 if attrs["left_side"] else -1]
     a = at.conform(a, (*b.shape[:-2], size, size))
-    return emit.op(op.name, [a, b], b.shape, transpose=op.attrs["transpose_a"].keyword, **attrs)
+    return emit.op(o.TriangularSolve(**attrs, transpose=op.attrs["transpose_a"].keyword), a, b)
 
 
 @lowers("fft")
-def fft(at: Lowering, op: Op, x: Value) -> Value:
-    kind, lengths = op.attrs["fft_type"].keyword, op.attrs["fft_length"]
-    last = {"RFFT": lengths[-1] and lengths[-1] // 2 + 1, "IRFFT": lengths[-1]}.get(
-        kind, x.shape[-1]
-    )
-    return emit.op(op.name, [x], (*x.shape[:-1], last), op.result.dtype, kind=kind, lengths=lengths)
+def fft(at: Lowering, op: Written, x: Value) -> Value:
+    return emit.op(o.Fft(op.attrs["fft_type"].keyword, op.attrs["fft_length"], op.result.dtype), x)

@@ -6,11 +6,11 @@ from functools import reduce
 from ml_dtypes import iinfo
 
 from plan.analysis.expressions import Dim, Shape, choose, equal, maximum
-from plan.analysis.intervals import Interval
-from plan.analysis.ranges import FALSE, TRUE
-from plan.graph import names as n
-from plan.graph.ssa import Op, Region, Value
-from plan.graph.types import BOOL, TensorType, is_integer
+from plan.analysis.intervals import FALSE, TRUE, Interval
+from plan.graph import ops as o
+from plan.graph.module import Written
+from plan.graph.ssa import Region, Value
+from plan.graph.types import BOOL, is_integer
 from plan.simplify import emit
 from plan.simplify.builder import active
 from plan.simplify.lowering.lowering import Lowering, lowers
@@ -19,7 +19,7 @@ _MOST_LAYERS, _MOST_UNROLLED_OPS = 128, 100_000
 
 
 @lowers("while")
-def while_(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def while_(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     """Values that the body hands on unchanged are captured instead, so they stay known."""
     condition, body = op.regions
     carried = [i for i, result in enumerate(body.results) if result is not body.arguments[i]]
@@ -54,7 +54,7 @@ def while_(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
     if once := unrolled(1):
         return with_invariants(once)
     before, results = at.op_count, emit.loop(test, step, start)
-    if (loop := results[0].made_by(n.WHILE)) and _runs_stacked_layers(loop.regions[1]):
+    if (loop := results[0].made_by(o.While)) and _runs_stacked_layers(loop.regions[1]):
         room = min(_MOST_UNROLLED_OPS, (active.get().limits.ops - at.op_count) // 2)
         results = unrolled(min(_MOST_LAYERS, room // (at.op_count - before))) or results
     return with_invariants(results)
@@ -73,13 +73,13 @@ def _runs_stacked_layers(body: Region) -> bool:
     """Whether each trip multiplies its state by one matrix of a stack, which it would copy."""
     fixed, by_trip = {*body.captures}, set[Value]()
     for argument, result in zip(body.arguments, body.results):
-        if (total := result.made_by(n.ADD, n.SUBTRACT)) and {*total.operands} - fixed == {argument}:
+        if (total := result.made_by(o.Add, o.Subtract)) and {*total.operands} - fixed == {argument}:
             by_trip.add(argument)
     for op in body.ops:
         changing = {*op.inputs} - fixed
         if not changing:
             fixed.update(op.results)
-        elif op.name not in (n.MATMUL, n.CONVOLUTION):
+        elif not op.is_a(o.Product):
             by_trip.update(op.results if changing <= by_trip else ())
         elif len(changing & by_trip) == len(changing - by_trip) == 1:
             return True
@@ -87,14 +87,14 @@ def _runs_stacked_layers(body: Region) -> bool:
 
 
 @lowers("if")
-def if_(at: Lowering, op: Op, test: Value) -> Sequence[Value]:
+def if_(at: Lowering, op: Written, test: Value) -> Sequence[Value]:
     return _branch(at, test, op.regions[::-1])
 
 
 @lowers("case")
-def case(at: Lowering, op: Op, index: Value) -> Sequence[Value]:
+def case(at: Lowering, op: Written, index: Value) -> Sequence[Value]:
     last = len(op.regions) - 1
-    if (flag := index.made_by(n.CONVERT)) and flag.operands[0].dtype == BOOL and last == 1:
+    if (flag := index.made_by(o.Convert)) and flag.operands[0].dtype == BOOL and last == 1:
         return _branch(at, flag.operands[0], op.regions)
     index = emit.assume(emit.select(index < 0, last, emit.minimum(index, last)), 0, last)
     return _branch(at, index, op.regions)
@@ -119,8 +119,7 @@ def _branch(at: Lowering, index: Value, branches: Sequence[Region]) -> Sequence[
     differ = any(len(set(sizes)) > 1 for axes in choices for sizes in axes)
     if differ:  # every branch gives the largest shape, which is cut down afterwards
         regions = [lowered(branch, largest) for branch in branches]
-    types = [TensorType(x.shape, x.dtype) for x in regions[0].results]
-    results = builder.emit(n.CASE, [index], types, {}, regions)
+    results = builder.emit(o.Case(), [index], regions)
     if not differ:
         return results
     (taken,) = at.sizes(index)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from plan.analysis.expressions import Dim, Shape, at_least, bounds, product, static
-from plan.analysis.ranges import TRUE
-from plan.graph import names as n
-from plan.graph.ssa import Op, Region, Value, Verbatim
+from plan.analysis.intervals import TRUE
+from plan.graph import ops as o
+from plan.graph.module import Written
+from plan.graph.shapes import replaced
+from plan.graph.ssa import Region, Value, Verbatim
 from plan.graph.types import BOOL, I32, I64
 from plan.simplify import emit
 from plan.simplify.builder import active
@@ -17,7 +19,7 @@ _MOST_PIECES = 256
 def _starts(indices: Value, numbers: Verbatim, field: str) -> tuple[dict[int, Value], Shape]:
     """The start along each indexed axis of the operand, and the batch shape that each has."""
     (vector,) = numbers.numbers("index_vector_dim") or (0,)
-    batch, axes = emit.replaced(indices.shape, vector), numbers.numbers(field)
+    batch, axes = replaced(indices.shape, vector), numbers.numbers(field)
     if vector == indices.rank:
         return dict.fromkeys(axes, indices), batch
     parts = (emit.narrow(indices, vector, index, 1) for index in range(len(axes)))
@@ -56,7 +58,9 @@ def _merged_index(
 
 
 @lowers("gather", "dynamic_gather")
-def gather(at: Lowering, op: Op, x: Value, indices: Value, sizes: Value | None = None) -> Value:
+def gather(
+    at: Lowering, op: Written, x: Value, indices: Value, sizes: Value | None = None
+) -> Value:
     numbers = op.attrs["dimension_numbers"]
     window = op.attrs["slice_sizes"] if sizes is None else at.sizes(sizes)
     given, batch = _starts(indices, numbers, "start_index_map")
@@ -105,7 +109,7 @@ def _merge(x: Value, before: list[int], axes: list[int], after: list[int]) -> Va
 
 
 @lowers("torch_index_select")
-def torch_index_select(at: Lowering, op: Op, x: Value, indices: Value) -> Value:
+def torch_index_select(at: Lowering, op: Written, x: Value, indices: Value) -> Value:
     axis = op.attrs["dim"] % x.rank
     if op.attrs["batch_dims"]:
         raise at.refuse("it has batch dimensions; use gather")
@@ -113,7 +117,7 @@ def torch_index_select(at: Lowering, op: Op, x: Value, indices: Value) -> Value:
 
 
 @lowers("scatter")
-def scatter(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def scatter(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     count, numbers = len(op.results), op.attrs["scatter_dimension_numbers"]
     targets, updates = at.alike(operands[:count]), at.alike(operands[count + 1 :])
     shape, window_dims = targets[0].shape, numbers.numbers("update_window_dims")
@@ -186,7 +190,9 @@ def _scatter(
 
 
 @lowers("dynamic_update_slice")
-def dynamic_update_slice(at: Lowering, op: Op, x: Value, update: Value, *given: Value) -> Value:
+def dynamic_update_slice(
+    at: Lowering, op: Written, x: Value, update: Value, *given: Value
+) -> Value:
     starts = {}
     for axis, (size, span) in enumerate(zip(x.shape, update.shape)):
         at.require(at_least(size, span), f"an update of {span} must fit an axis of size {size}")
@@ -206,8 +212,8 @@ def dynamic_update_slice(at: Lowering, op: Op, x: Value, update: Value, *given: 
 
 def _pieces(x: Value, axis: int, start: Dim, end: Dim) -> list[Value]:
     """A span of `x`, from the parts that it joins, so that many updates make one concatenation."""
-    joined = x.made_by(n.CONCATENATE)
-    parts = joined.operands if joined and joined.attrs["axis"] == axis else ()
+    joined = x.made_by(o.Concatenate)
+    parts = joined.operands if joined and joined.kind.axis == axis else ()
     numbers = static([start, end, *(part.shape[axis] for part in parts)])
     if not numbers or not 0 < len(parts) <= _MOST_PIECES:
         return [emit.narrow(x, axis, start, end - start)]

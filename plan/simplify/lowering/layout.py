@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from plan.analysis.expressions import Dim, Shape, at_least, bounds, ceil_divide, product
-from plan.graph.ssa import Op, Value
+from plan.graph.module import Written
+from plan.graph.shapes import replaced
+from plan.graph.ssa import Value
 from plan.graph.types import UNKNOWN
 from plan.simplify import emit
 from plan.simplify.lowering.lowering import Lowering, lowers
 
 
-def result_shape(at: Lowering, op: Op, sizes: Value | None) -> Shape:
+def result_shape(at: Lowering, op: Written, sizes: Value | None) -> Shape:
     written = op.results[0].shape
     if UNKNOWN not in written:
         return written
@@ -33,7 +35,7 @@ def require_size(at: Lowering, size: Dim) -> None:
 
 
 @lowers("reshape", "dynamic_reshape", "tensor.reshape")
-def reshape(at: Lowering, op: Op, x: Value, sizes: Value | None = None) -> Value:
+def reshape(at: Lowering, op: Written, x: Value, sizes: Value | None = None) -> Value:
     shape = result_shape(at, op, sizes)
     have, want = x.type.size, product(shape)
     if isinstance(have, int) and isinstance(want, int) and have != want:
@@ -43,18 +45,18 @@ def reshape(at: Lowering, op: Op, x: Value, sizes: Value | None = None) -> Value
 
 
 @lowers("tensor.cast", "shape.to_extent_tensor", "shape.index_to_size", "shape.size_to_index")
-def cast(at: Lowering, op: Op, x: Value) -> Value:
+def cast(at: Lowering, op: Written, x: Value) -> Value:
     return x
 
 
 @lowers("broadcast_in_dim", "dynamic_broadcast_in_dim")
-def broadcast_in_dim(at: Lowering, op: Op, x: Value, sizes: Value | None = None) -> Value:
+def broadcast_in_dim(at: Lowering, op: Written, x: Value, sizes: Value | None = None) -> Value:
     shape, axes = result_shape(at, op, sizes), op.attrs["broadcast_dimensions"]
     kept = op.attrs.get("known_nonexpanding_dimensions", ())
     aligned: list[Dim] = [1] * len(shape)
     for index, (axis, size) in enumerate(zip(axes, x.shape)):
         if index in kept or 1 not in bounds(size):
-            x = at.conform(x, emit.replaced(x.shape, index, shape[axis]))
+            x = at.conform(x, replaced(x.shape, index, shape[axis]))
         at.require_broadcasts(x.shape[index], shape[axis])
         aligned[axis] = x.shape[index]
     ordered = emit.transpose(x, sorted(range(x.rank), key=axes.__getitem__))
@@ -62,34 +64,34 @@ def broadcast_in_dim(at: Lowering, op: Op, x: Value, sizes: Value | None = None)
 
 
 @lowers("broadcast")
-def broadcast(at: Lowering, op: Op, x: Value) -> Value:
+def broadcast(at: Lowering, op: Written, x: Value) -> Value:
     return emit.broadcast(x, op.attrs["broadcast_sizes"] + x.shape)
 
 
 @lowers("iota", "dynamic_iota")
-def iota(at: Lowering, op: Op, sizes: Value | None = None) -> Value:
+def iota(at: Lowering, op: Written, sizes: Value | None = None) -> Value:
     shape, axis = result_shape(at, op, sizes), op.attrs["iota_dimension"]
     return emit.broadcast(emit.iota(shape[axis], op.result.dtype, axis, len(shape)), shape)
 
 
 @lowers("transpose")
-def transpose(at: Lowering, op: Op, x: Value) -> Value:
+def transpose(at: Lowering, op: Written, x: Value) -> Value:
     return emit.transpose(x, op.attrs["permutation"])
 
 
 @lowers("reverse")
-def reverse(at: Lowering, op: Op, x: Value) -> Value:
+def reverse(at: Lowering, op: Written, x: Value) -> Value:
     return emit.reverse(x, op.attrs["dimensions"])
 
 
 @lowers("concatenate")
-def concatenate(at: Lowering, op: Op, *parts: Value) -> Value:
+def concatenate(at: Lowering, op: Written, *parts: Value) -> Value:
     axis = op.attrs["dimension"]
     return emit.concatenate(at.alike(parts, but=axis), axis)
 
 
 @lowers("slice")
-def slice_(at: Lowering, op: Op, x: Value) -> Value:
+def slice_(at: Lowering, op: Written, x: Value) -> Value:
     return _slice(at, x, op.attrs["start_indices"], op.attrs["limit_indices"], op.attrs["strides"])
 
 
@@ -107,7 +109,7 @@ def _slice(at: Lowering, x: Value, starts: Shape, limits: Shape, strides: Shape)
 
 @lowers("real_dynamic_slice")
 def real_dynamic_slice(
-    at: Lowering, op: Op, x: Value, start: Value, limit: Value, stride: Value
+    at: Lowering, op: Written, x: Value, start: Value, limit: Value, stride: Value
 ) -> Value:
     measurements, strides = at.measurements, at.sizes(stride)
     starts, limits = measurements.tentative(start), measurements.tentative(limit)
@@ -124,7 +126,7 @@ def real_dynamic_slice(
 
 
 @lowers("dynamic_slice")
-def dynamic_slice(at: Lowering, op: Op, x: Value, *starts: Value) -> Value:
+def dynamic_slice(at: Lowering, op: Written, x: Value, *starts: Value) -> Value:
     for size, wanted in zip(x.shape, op.attrs["slice_sizes"]):
         at.require(at_least(size, wanted), f"a slice of {wanted} must fit an axis of size {size}")
     return slice_at(x, starts, op.attrs["slice_sizes"])
@@ -142,13 +144,13 @@ def slice_at(x: Value, starts: Sequence[Value], shape: Shape) -> Value:
 
 
 @lowers("pad")
-def pad(at: Lowering, op: Op, x: Value, filler: Value) -> Value:
+def pad(at: Lowering, op: Written, x: Value, filler: Value) -> Value:
     names = ("edge_padding_low", "edge_padding_high", "interior_padding")
     return _pad(at, x, filler, *(op.attrs[name] for name in names))
 
 
 @lowers("dynamic_pad")
-def dynamic_pad(at: Lowering, op: Op, x: Value, filler: Value, *amounts: Value) -> Value:
+def dynamic_pad(at: Lowering, op: Written, x: Value, filler: Value, *amounts: Value) -> Value:
     return _pad(at, x, filler, *map(at.sizes, amounts))
 
 
@@ -161,6 +163,6 @@ def _pad(at: Lowering, x: Value, filler: Value, *amounts: Shape) -> Value:
 
 
 @lowers("set_dimension_size")
-def set_dimension_size(at: Lowering, op: Op, x: Value, size: Value) -> Value:
+def set_dimension_size(at: Lowering, op: Written, x: Value, size: Value) -> Value:
     axis = op.attrs["dimension"]
     return emit.narrow(x, axis, 0, at.sizes(emit.clamped(size, x.shape[axis]))[0])

@@ -9,8 +9,8 @@ from typing import TypeVar
 from hlo2trt.errors import InvalidModuleError, LimitExceededError, UnsupportedError
 from plan.analysis.equalities import Equalities
 from plan.analysis.expressions import Dim, Shape, bounds, equal, maximum, minimum
-from plan.graph.module import Module
-from plan.graph.ssa import Op, Origin, Region, Value
+from plan.graph.module import Module, Written, written
+from plan.graph.ssa import Origin, Region, Value
 from plan.graph.types import UNKNOWN, Array, TensorType
 from plan.simplify import emit
 from plan.simplify.builder import active
@@ -63,7 +63,7 @@ class Lowering:
             raise LimitExceededError(f"Inlined, the module has over {builder.limits.ops} ops.")
         self._depth, caller = self._depth + 1, builder.origin
         self._bind(region.arguments, arguments)
-        for op in region.ops:
+        for op in written(region):
             builder.origin = self._origin or op.origin
             self._bind(op.results, self._lower(op, [self.values[x] for x in op.operands]))
         self._depth, builder.origin = self._depth - 1, caller
@@ -148,7 +148,7 @@ class Lowering:
         origin = active.get().origin
         return InvalidModuleError.because(origin.cause(f"{origin.op} {fault}."))
 
-    def _lower(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
+    def _lower(self, op: Written, operands: Sequence[Value]) -> Sequence[Value]:
         if op.name not in LOWERINGS:
             raise self.refuse("it is no op of StableHLO, CHLO, or the shape arithmetic around them")
         if quantized.computes_on_quantized(op):
@@ -159,8 +159,8 @@ class Lowering:
         found = LOWERINGS[op.name](self, op, *operands)
         return [found] if isinstance(found, Value) else found
 
-    def _bind(self, written: Sequence[Value], lowered: Sequence[Value]) -> None:
-        if [x.dtype for x in written] != [x.dtype for x in lowered]:
+    def _bind(self, olds: Sequence[Value], lowered: Sequence[Value]) -> None:
+        if [x.dtype for x in olds] != [x.dtype for x in lowered]:
             raise self.invalid("has operands or results of the wrong number or type")
-        for old, new in zip(written, lowered):
+        for old, new in zip(olds, lowered):
             self.values[old] = self.conform(new, old.shape)

@@ -3,8 +3,8 @@
 from hlo2trt.errors import InvalidBoundsError
 from plan.analysis import elements
 from plan.analysis.expressions import Shape, product, symbols, variable
-from plan.graph import names as n
-from plan.graph.bodies import combiner
+from plan.graph import ops as o
+from plan.graph.ops import combiner
 from plan.graph.ssa import Value
 from plan.graph.types import Array, is_whole
 from plan.simplify.builder import active
@@ -57,7 +57,7 @@ class Measurements:
     def _computed(self, value: Value, tentative: bool) -> Array | None:
         if not value.op or not elements.follows(value.op):
             return None
-        if value.op.name == n.REDUCE and combiner(value.op.regions[0]) == n.ADD:
+        if value.op.is_a(o.Reduce) and combiner(value.op.regions[0]) is o.Add:
             if active.get().facts.ranges[value].magnitude <= _LARGEST_SIZE:
                 return None  # a count is one variable, not one for each thing counted
         operands = [self._elements(operand, tentative) for operand in value.op.operands]

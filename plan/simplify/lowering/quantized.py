@@ -2,26 +2,29 @@
 
 import numpy as np
 
-from plan.graph import names as n
-from plan.graph.ssa import Op, Value
+from plan.graph import ops as o
+from plan.graph.module import Written
+from plan.graph.ssa import Value
 from plan.graph.types import F32, DType, Quantization, TensorType
 from plan.simplify import emit
 
-_ON_STORAGE = n.MOVES | {
-    *(n.CONSTANT, n.BITCAST, n.GATHER, "func.call", "tensor.cast", "shape.shape_of", "tensor.dim"),
+_ON_STORAGE = {
+    *(kind.name for kind in o.KINDS.values() if issubclass(kind, o.Move)),
+    *(kind.name for kind in (o.Constant, o.Bitcast, o.Gather)),
+    *("func.call", "tensor.cast", "shape.shape_of", "tensor.dim"),
     *("stablehlo.composite", "stablehlo.custom_call", "stablehlo.optimization_barrier"),
     *("stablehlo.get_dimension_size", "stablehlo.real_dynamic_slice"),
     *(f"stablehlo.dynamic_{name}" for name in ("reshape", "broadcast_in_dim", "slice", "gather")),
 }
 
 
-def computes_on_quantized(op: Op) -> bool:
+def computes_on_quantized(op: Written) -> bool:
     if op.regions or op.name in _ON_STORAGE:
         return False
     return any(x.type.quantization for x in op.operands + op.results)
 
 
-def expressed(op: Op) -> Op:
+def expressed(op: Written) -> Written:
     """The same op on the floats that its types stand for."""
 
     def plain(x: Value) -> TensorType:
@@ -30,7 +33,7 @@ def expressed(op: Op) -> Op:
         )
 
     operands = [Value(plain(x)) for x in op.operands]
-    return Op(op.name, operands, [*map(plain, op.results)], op.attrs, (), op.origin)
+    return Written(op.name, operands, [*map(plain, op.results)], op.attrs, (), op.origin)
 
 
 def dequantize(x: Value, written: Value) -> Value:
@@ -44,7 +47,7 @@ def quantize(x: Value, written: Value) -> Value:
     if not (form := written.type.quantization):
         return x
     scale, zero = _parameters(form, x.rank, form.expressed)
-    rounded = emit.elementwise(n.ROUND, emit.convert(x, scale.dtype) / scale + zero)
+    rounded = emit.elementwise(o.Round(), emit.convert(x, scale.dtype) / scale + zero)
     span = form.storage_range
     return emit.convert(emit.minimum(emit.maximum(rounded, span.lo), span.hi), written.dtype)
 

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 
 from plan.analysis.expressions import Dim, Shape, at_least
-from plan.graph import names as n
-from plan.graph.ssa import Op, Region, Value
-from plan.graph.types import TensorType
+from plan.graph import ops as o
+from plan.graph.module import Written
+from plan.graph.shapes import reduced
+from plan.graph.ssa import Region, Value
+from plan.graph.types import I32, is_float
 from plan.graph.windows import Window
 from plan.simplify import emit
-from plan.simplify.builder import active
 from plan.simplify.lowering.contraction import pairs
 from plan.simplify.lowering.lowering import Lowering, lowers
 
 
-def _promoted(at: Lowering, op: Op, operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+def _promoted(
+    at: Lowering, op: Written, operands: Sequence[Value]
+) -> tuple[list[Value], list[Value]]:
     """The inputs and initial values, in the types of the body."""
     count, dtypes = len(op.results), [result.dtype for result in op.results]
     inputs = [*map(emit.convert, at.alike(operands[:count]), dtypes)]
@@ -21,14 +24,14 @@ def _promoted(at: Lowering, op: Op, operands: Sequence[Value]) -> tuple[list[Val
 
 
 @lowers("reduce")
-def reduce(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def reduce(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     axes, body = op.attrs["dimensions"], at.scalar_region(op.regions[0])
     results = emit.reduce_with(body, *_promoted(at, op, operands), axes)
     shape = [size for axis, size in enumerate(results[0].shape) if axis not in axes]
     return [emit.reshape(result, shape) for result in results]
 
 
-def _window(op: Op, rank: int) -> Window:
+def _window(op: Written, rank: int) -> Window:
     names = ("window_dimensions", "window_strides", "window_dilations")
     sizes, strides, dilations = (op.attrs.get(name) or (1,) * rank for name in names)
     amounts = pairs(op.attrs.get("padding"), rank)
@@ -36,40 +39,44 @@ def _window(op: Op, rank: int) -> Window:
 
 
 @lowers("reduce_window")
-def reduce_window(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def reduce_window(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     rank = operands[0].rank
     spread = op.attrs.get("base_dilations") or (1,) * rank
     return windowed(at, op, operands, op.regions[0], _window(op, rank), spread)
 
 
 def windowed(
-    at: Lowering, op: Op, operands: Sequence[Value], body: Region, window: Window, spread: Shape
+    at: Lowering,
+    op: Written,
+    operands: Sequence[Value],
+    body: Region,
+    window: Window,
+    spread: Shape,
 ) -> Sequence[Value]:
     inputs, initials = _promoted(at, op, operands)
     inputs = [emit.dilate(x, initial, spread) for x, initial in zip(inputs, initials)]
     region = at.scalar_region(body)
     if not window.active_axes:
         return emit.reduce_with(region, inputs, initials, [])
-    types = [TensorType(window.positions(x.shape), x.dtype) for x in inputs]
-    return active.get().emit(n.REDUCE_WINDOW, inputs + initials, types, window.attrs, [region])
+    return emit.with_regions(o.ReduceWindow(window), inputs + initials, region)
 
 
 @lowers("select_and_scatter")
-def select_and_scatter(at: Lowering, op: Op, x: Value, source: Value, initial: Value) -> Value:
+def select_and_scatter(at: Lowering, op: Written, x: Value, source: Value, initial: Value) -> Value:
     window, dtype = _window(op, x.rank), op.result.dtype
     source = emit.convert(at.conform(source, window.positions(x.shape)), dtype)
     operands, bodies = [x, source, emit.convert(initial, dtype)], map(at.scalar_region, op.regions)
-    return emit.op(op.name, operands, x.shape, dtype, [*bodies], **window.attrs)
+    return emit.with_regions(o.SelectAndScatter(window), operands, *bodies)[0]
 
 
 @lowers("sort")
-def sort(at: Lowering, op: Op, *operands: Value) -> Sequence[Value]:
+def sort(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     axis = op.attrs.get("dimension", -1) % operands[0].rank
     return emit.sort(at.alike(operands), axis, at.scalar_region(op.regions[0]))
 
 
 @lowers("chlo.top_k")
-def top_k(at: Lowering, op: Op, x: Value) -> Sequence[Value]:
+def top_k(at: Lowering, op: Written, x: Value) -> Sequence[Value]:
     return largest(at, x, op.attrs["k"])
 
 
@@ -78,14 +85,22 @@ def largest(at: Lowering, x: Value, k: Dim) -> Sequence[Value]:
     return emit.top_k(x, k)
 
 
-def _per_feature(op: Op, x: Value, *vectors: Value) -> tuple[list[int], list[Value]]:
+def largest_by_sorting(x: Value, k: Dim) -> list[Value]:
+    """CHLO's definition of top-k."""
+    axis, larger = x.rank - 1, o.Compare("GT", total_order=is_float(x.dtype))
+    comes_first = emit.comparing([x.dtype, I32], lambda a, b, *_: [emit.op(larger, a, b)])
+    indices = emit.broadcast(emit.iota(x.shape[axis], I32), x.shape)
+    return [emit.narrow(y, axis, 0, k) for y in emit.sort([x, indices], axis, comes_first)]
+
+
+def _per_feature(op: Written, x: Value, *vectors: Value) -> tuple[list[int], list[Value]]:
     """The axes that a batch norm reduces, and its vectors shaped to broadcast along them."""
     axes = [axis for axis in range(x.rank) if axis != op.attrs["feature_index"]]
-    return axes, [emit.reshape(vector, emit.reduced(x.shape, axes)) for vector in vectors]
+    return axes, [emit.reshape(vector, reduced(x.shape, axes)) for vector in vectors]
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
-    return emit.reduce(n.ADD, x, axes) / emit.count_along(x, axes)
+    return emit.reduce(o.Add, x, axes) / emit.count_along(x, axes)
 
 
 def _flat(x: Value) -> Value:
@@ -93,13 +108,15 @@ def _flat(x: Value) -> Value:
 
 
 @lowers("batch_norm_inference")
-def batch_norm_inference(at: Lowering, op: Op, x: Value, *vectors: Value) -> Value:
+def batch_norm_inference(at: Lowering, op: Written, x: Value, *vectors: Value) -> Value:
     _, (scale, offset, mean, variance) = _per_feature(op, x, *vectors)
-    return (x - mean) * (scale * emit.elementwise(n.RSQRT, variance + op.attrs["epsilon"])) + offset
+    return (x - mean) * (
+        scale * emit.elementwise(o.Rsqrt(), variance + op.attrs["epsilon"])
+    ) + offset
 
 
 @lowers("batch_norm_training")
-def batch_norm_training(at: Lowering, op: Op, x: Value, *vectors: Value) -> list[Value]:
+def batch_norm_training(at: Lowering, op: Written, x: Value, *vectors: Value) -> list[Value]:
     axes, _ = _per_feature(op, x)
     mean = _mean(x, axes)
     variance = _mean((x - mean) * (x - mean), axes)
@@ -107,11 +124,11 @@ def batch_norm_training(at: Lowering, op: Op, x: Value, *vectors: Value) -> list
 
 
 @lowers("batch_norm_grad")
-def batch_norm_grad(at: Lowering, op: Op, x: Value, *operands: Value) -> list[Value]:
+def batch_norm_grad(at: Lowering, op: Written, x: Value, *operands: Value) -> list[Value]:
     axes, (scale, mean, variance) = _per_feature(op, x, *operands[:3])
     gradient = at.conform(operands[3], x.shape)
-    spread = emit.elementwise(n.RSQRT, variance + op.attrs["epsilon"])
+    spread = emit.elementwise(o.Rsqrt(), variance + op.attrs["epsilon"])
     normal = (x - mean) * spread
-    of_offset, of_scale = (emit.reduce(n.ADD, y, axes) for y in (gradient, gradient * normal))
+    of_offset, of_scale = (emit.reduce(o.Add, y, axes) for y in (gradient, gradient * normal))
     explained = (of_offset + normal * of_scale) / emit.count_along(x, axes)
     return [scale * spread * (gradient - explained), _flat(of_scale), _flat(of_offset)]

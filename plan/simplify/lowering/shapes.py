@@ -3,22 +3,23 @@
 from collections.abc import Sequence
 
 from plan.analysis.expressions import Dim, maximum, of_atom, substitute, symbols
-from plan.graph import names as n
-from plan.graph.ssa import Op, Value
+from plan.graph import ops as o
+from plan.graph.module import Written
+from plan.graph.ssa import Value
 from plan.graph.types import BOOL, bit_width, integer_type
 from plan.simplify import emit
 from plan.simplify.lowering.lowering import Lowering, lowers
 
-_ARITH = {
-    **dict.fromkeys(["addi", "addf"], n.ADD),
-    **dict.fromkeys(["subi", "subf"], n.SUBTRACT),
-    **dict.fromkeys(["muli", "mulf"], n.MULTIPLY),
-    **dict.fromkeys(["divsi", "divui", "divf"], n.DIVIDE),
-    **dict.fromkeys(["remsi", "remui", "remf"], n.REMAINDER),
-    **dict.fromkeys(["maxsi", "maxui", "maximumf"], n.MAXIMUM),
-    **dict.fromkeys(["minsi", "minui", "minimumf"], n.MINIMUM),
-    **{"andi": n.AND, "ori": n.OR, "xori": n.XOR, "negf": n.NEGATE},
-    **{"shli": n.SHIFT_LEFT, "shrui": n.SHIFT_RIGHT, "shrsi": n.SHIFT_RIGHT_SIGNED},
+_ARITH: dict[str, type[o.Elementwise]] = {
+    **dict.fromkeys(["addi", "addf"], o.Add),
+    **dict.fromkeys(["subi", "subf"], o.Subtract),
+    **dict.fromkeys(["muli", "mulf"], o.Multiply),
+    **dict.fromkeys(["divsi", "divui", "divf"], o.Divide),
+    **dict.fromkeys(["remsi", "remui", "remf"], o.Remainder),
+    **dict.fromkeys(["maxsi", "maxui", "maximumf"], o.Maximum),
+    **dict.fromkeys(["minsi", "minui", "minimumf"], o.Minimum),
+    **{"andi": o.And, "ori": o.Or, "xori": o.Xor, "negf": o.Negate},
+    **{"shli": o.ShiftLeft, "shrui": o.ShiftRight, "shrsi": o.ShiftRightSigned},
 }
 _CONVERSIONS = "index_cast index_castui extsi extui trunci extf truncf sitofp uitofp fptosi"
 _PREDICATES = ("EQ", "NE", "LT", "LE", "GT", "GE", "LT", "LE", "GT", "GE")
@@ -37,13 +38,15 @@ def _all_unsigned(values: Sequence[Value]) -> list[Value]:
 
 
 @lowers(*(f"arith.{name}" for name in _ARITH))
-def arith(at: Lowering, op: Op, *operands: Value) -> Value:
-    name, values = _ARITH[op.name.removeprefix("arith.")], at.alike(operands)
+def arith(at: Lowering, op: Written, *operands: Value) -> Value:
+    kind, values = _ARITH[op.name.removeprefix("arith.")], at.alike(operands)
     if op.name == "arith.divui" and (quotient := _size_quotient(at, *values)):
         return quotient
-    if values[0].dtype == BOOL and name in (n.ADD, n.SUBTRACT):
-        name = n.XOR
-    result = emit.elementwise(name, *(_all_unsigned(values) if op.name.endswith("ui") else values))
+    if values[0].dtype == BOOL and kind in (o.Add, o.Subtract):
+        kind = o.Xor
+    result = emit.elementwise(
+        kind(), *(_all_unsigned(values) if op.name.endswith("ui") else values)
+    )
     return emit.convert(result, op.result.dtype)
 
 
@@ -80,15 +83,15 @@ def _twins(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim] | None:
 
 
 @lowers("arith.floordivsi", "arith.ceildivsi")
-def rounded_division(at: Lowering, op: Op, a: Value, b: Value) -> Value:
-    rest = emit.elementwise(n.REMAINDER, a, b)
+def rounded_division(at: Lowering, op: Written, a: Value, b: Value) -> Value:
+    rest = emit.elementwise(o.Remainder(), a, b)
     negative = (rest < 0) ^ (b < 0)
     step = ~rest.equals(0) & (negative if op.name == "arith.floordivsi" else ~negative)
     return a / b + emit.convert(step, a.dtype) * (-1 if op.name == "arith.floordivsi" else 1)
 
 
 @lowers(*(f"arith.{name}" for name in _CONVERSIONS.split()))
-def conversion(at: Lowering, op: Op, x: Value) -> Value:
+def conversion(at: Lowering, op: Written, x: Value) -> Value:
     if op.result.dtype == BOOL and op.name != "arith.fptosi":
         x &= 1
     result = emit.convert(_unsigned(x) if "ui" in op.name else x, op.result.dtype)
@@ -96,37 +99,37 @@ def conversion(at: Lowering, op: Op, x: Value) -> Value:
 
 
 @lowers("arith.cmpi")
-def compare(at: Lowering, op: Op, *operands: Value) -> Value:
+def compare(at: Lowering, op: Written, *operands: Value) -> Value:
     predicate, values = op.attrs["predicate"], at.alike(operands)
     if predicate >= _FIRST_UNSIGNED_PREDICATE:
         values = _all_unsigned(values)
-    return emit.elementwise(n.COMPARE, *values, direction=_PREDICATES[predicate], total_order=False)
+    return emit.elementwise(o.Compare(_PREDICATES[predicate]), *values)
 
 
 @lowers("get_dimension_size")
-def get_dimension_size(at: Lowering, op: Op, x: Value) -> Value:
+def get_dimension_size(at: Lowering, op: Written, x: Value) -> Value:
     return emit.full((), x.shape[op.attrs["dimension"]], op.result.dtype)
 
 
 @lowers("shape.shape_of")
-def shape_of(at: Lowering, op: Op, x: Value) -> Value:
+def shape_of(at: Lowering, op: Written, x: Value) -> Value:
     return emit.sizes(x.shape)
 
 
 @lowers("tensor.dim", "shape.dim")
-def dim(at: Lowering, op: Op, x: Value, axis: Value) -> Value:
+def dim(at: Lowering, op: Written, x: Value, axis: Value) -> Value:
     return extract(at, op, emit.sizes(x.shape), axis)
 
 
 @lowers("tensor.extract", "shape.get_extent")
-def extract(at: Lowering, op: Op, x: Value, *indices: Value) -> Value:
+def extract(at: Lowering, op: Written, x: Value, *indices: Value) -> Value:
     for index in indices:
         x = emit.take(x, emit.clamped(index, x.shape[0] - 1))
     return x
 
 
 @lowers("tensor.from_elements", "shape.from_extents")
-def from_elements(at: Lowering, op: Op, *items: Value) -> Value:
+def from_elements(at: Lowering, op: Written, *items: Value) -> Value:
     if not items:
         return emit.full([0], 0, op.result.dtype)
     line = emit.concatenate([emit.reshape(item, [1]) for item in items], 0)
@@ -134,23 +137,23 @@ def from_elements(at: Lowering, op: Op, *items: Value) -> Value:
 
 
 @lowers("shape.const_shape")
-def const_shape(at: Lowering, op: Op) -> Value:
+def const_shape(at: Lowering, op: Written) -> Value:
     return emit.constant(op.attrs["shape"])
 
 
 @lowers("shape.num_elements")
-def num_elements(at: Lowering, op: Op, shape: Value) -> Value:
-    return emit.reshape(emit.reduce(n.MULTIPLY, shape, [0]), ())
+def num_elements(at: Lowering, op: Written, shape: Value) -> Value:
+    return emit.reshape(emit.reduce(o.Multiply, shape, [0]), ())
 
 
 @lowers("shape.broadcast", "shape.cstr_broadcastable")
-def broadcast(at: Lowering, op: Op, *shapes: Value) -> Value:
+def broadcast(at: Lowering, op: Written, *shapes: Value) -> Value:
     shape = at.broadcast_shape([at.sizes(shape) for shape in shapes])
     return emit.sizes(shape) if op.name == "shape.broadcast" else witness(at, op)
 
 
 @lowers("shape.cstr_eq")
-def equal_shapes(at: Lowering, op: Op, first: Value, *others: Value) -> Value:
+def equal_shapes(at: Lowering, op: Written, first: Value, *others: Value) -> Value:
     for other in others:
         for a, b in zip(at.sizes(first), at.sizes(other)):
             at.require_equal(a, b)
@@ -158,22 +161,22 @@ def equal_shapes(at: Lowering, op: Op, first: Value, *others: Value) -> Value:
 
 
 @lowers("shape.cstr_require")
-def requirement(at: Lowering, op: Op, test: Value) -> Value:
+def requirement(at: Lowering, op: Written, test: Value) -> Value:
     at.require(at.sizes(test)[0], op.attrs["msg"])
     return witness(at, op)
 
 
 @lowers("shape.const_witness", "shape.assuming_all", "after_all", "create_token")
-def witness(at: Lowering, op: Op, *operands: Value) -> Value:
+def witness(at: Lowering, op: Written, *operands: Value) -> Value:
     """Witnesses and tokens carry nothing."""
     return emit.full((), True, BOOL)
 
 
 @lowers("shape.assuming")
-def assuming(at: Lowering, op: Op, holds: Value) -> Sequence[Value]:
+def assuming(at: Lowering, op: Written, holds: Value) -> Sequence[Value]:
     return at.inline(op.regions[0], [])
 
 
 @lowers("shape.any")
-def any_shape(at: Lowering, op: Op, first: Value, *others: Value) -> Value:
+def any_shape(at: Lowering, op: Written, first: Value, *others: Value) -> Value:
     return first
