@@ -80,12 +80,10 @@ def merge_reshapes(op: Op, x: Value) -> Value | None:
         return x
     if first := x.made_by(o.Reshape):
         return emit.reshape(first.operands[0], shape)
-    if listed := x.made_by(o.Sizes):
-        return emit.sizes(listed.kind.values, x.dtype, shape) if static(shape) else None
-    if (cast := x.made_by(o.Convert)) and cast.operands[0].made_by(o.Sizes):
-        return (
-            emit.convert(emit.reshape(cast.operands[0], shape), x.dtype) if static(shape) else None
-        )
+    cast = x.made_by(o.Convert)
+    if listed := (cast.operands[0] if cast else x).made_by(o.Sizes):
+        sizes = emit.sizes(listed.kind.values, listed.kind.dtype, shape) if static(shape) else None
+        return sizes and emit.convert(sizes, x.dtype)
     source = unbroadcast(x)
     if source is not x and (small := regrouped(source.shape, x.shape, shape)) is not None:
         return emit.broadcast(emit.reshape(source, small), shape)
