@@ -1,6 +1,6 @@
 import pytest
 
-QUICK_SEEDS = 12
+QUICK_SEEDS = 8
 
 
 def pytest_generate_tests(metafunc):

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+HALVES = ["float16", "bfloat16"]
 DTYPES = [
-    *["float32"] * 4,
+    *["float32"] * 3,
+    *HALVES,
     *["int32"] * 2,
     "int8",
     "uint8",
@@ -289,9 +291,11 @@ def branch(dice, x):
 
 
 def tamed(x):
-    return jnp.clip(x, -99, 99) if x.dtype == "float32" else x
+    return jnp.clip(x, -99, 99) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
 
+SUMMING = [scatter, cumulate, window, convolution, loop, branch]
+"""These would round a half type's partial sums, each backend in its own order."""
 ALL = [unary, convert, clip, transpose, reshape, broadcast, count, slice_, concatenate, pad]
 ALL += [
     dynamic_slice,

@@ -51,12 +51,8 @@ class XlaProgram:
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         """The same for NumPy's or JAX's arrays, with the results left on the device."""
-        arguments = tuple(
-            _Argument(a.shape, a.dtype, np.asarray(a).tobytes() if at in self._host else None)
-            for at, a in enumerate(arrays)
-        )
         with jax.enable_x64(True):
-            executable = self._compiled(arguments)
+            executable = self._compiled(_arguments(arrays, self._host))
             try:
                 results = executable.execute([jax.device_put(a, self._device) for a in arrays])
                 return [result.block_until_ready() for result in results]
@@ -89,20 +85,36 @@ class XlaSegment:
         return jax.dlpack.from_dlpack(value) if shared else np.asarray(value)
 
 
-def _compile(source: bytes, device: Any, arguments: tuple[_Argument, ...]) -> Any:
+def specialized(module: bytes, arrays: Sequence[Any]) -> bytes:
+    """The module as MLIR bytecode, with the static shapes that it has for these arguments."""
+    return _static(module, _arguments(arrays, frozenset()))
+
+
+def _arguments(arrays: Sequence[Any], host: frozenset[int]) -> tuple[_Argument, ...]:
+    return tuple(
+        _Argument(a.shape, a.dtype, np.asarray(a).tobytes() if at in host else None)
+        for at, a in enumerate(arrays)
+    )
+
+
+def _static(source: bytes, arguments: tuple[_Argument, ...]) -> bytes:
     with mlir.make_ir_context() as context, ir.Location.unknown():
         context.allow_unregistered_dialects = True
         module = _parse(source, context)
         _specialize(module, arguments)
         bytecode = io.BytesIO()
         module.operation.write_bytecode(bytecode)
-    if b"lapack_" in source:
-        _lapack.initialize()  # JAX does so as it lowers; a call without it crashes.
     try:
-        static = refine_polymorphic_shapes(bytecode.getvalue(), validate_static_shapes=False)
+        return bytes(refine_polymorphic_shapes(bytecode.getvalue(), validate_static_shapes=False))
     except jax.errors.JaxRuntimeError as error:
         shapes = ", ".join(str(list(argument.shape)) for argument in arguments)
         raise InvalidInputError(f"The module does not take shapes {shapes}: {error}") from error
+
+
+def _compile(source: bytes, device: Any, arguments: tuple[_Argument, ...]) -> Any:
+    static = _static(source, arguments)
+    if b"lapack_" in source:
+        _lapack.initialize()  # JAX does so as it lowers; a call without it crashes.
     try:
         options = backend.get_compile_options(1, 1, device_assignment=np.array([[device.id]]))
         return device.client.compile_and_load(static, [device], options)

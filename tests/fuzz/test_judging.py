@@ -1,0 +1,30 @@
+import jax
+import numpy as np
+import pytest
+
+from hlo2trt.runner.xla import XlaProgram
+from tests.fuzz.judging import Judge
+from tests.fuzz.programs import Program
+from tests.harness import as_text, normal, one_op
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error"), [("float32", 1e-5), ("float16", 0.01), ("bfloat16", 0.08)]
+)
+def test_rounding_passes_and_a_small_error_does_not(dtype, error):
+    x, mask, matrix = normal(4, 8, dtype=dtype), np.ones(4, bool), normal(8, 8, dtype=dtype)
+    text = as_text(lambda x, _: jax.lax.tanh(x @ matrix), x, mask)
+    judge = Judge(Program(text, [[x, mask]], {}, dtype, text))
+    exact = np.tanh(x.astype("float64") @ matrix.astype("float64"))
+    for factor, is_right in ((1, True), (1 + error, False), (np.nan, False)):
+        results = [(exact * factor).astype(dtype)]
+        assert (judge.fault(0, results) is None) == is_right
+        assert judge.interpreter_agrees(0, results) == is_right
+
+
+def test_the_interpreter_decides_where_xla_departs_from_the_spec():
+    """XLA's CPU backend flushes subnormals."""
+    text, x = one_op("add", ["tensor<1xf32>"] * 2), np.float32([1e-40])
+    judge = Judge(Program(text, [[x, x]], {}))
+    assert judge.fault(0, [x + x]) and judge.interpreter_agrees(0, [x + x])
+    assert not judge.interpreter_agrees(0, XlaProgram(text.encode())([x, x]))
