@@ -23,6 +23,17 @@ def boolean_arithmetic_is_logic(op: Op, a: Value, b: Value) -> Value | None:
     return emit.elementwise(_BOOLEAN_FORMS[type(op.kind)](), a, b) if a.dtype == BOOL else None
 
 
+@rules.on(o.Maximum, o.Minimum)
+def complex_extreme(op: Op, a: Value, b: Value) -> Value | None:
+    """The imaginary part breaks ties. XLA's own op gives whichever operand comes first."""
+    if a.dtype.kind != "c":
+        return None
+    sides = (a, b) if op.is_a(o.Maximum) else (b, a)
+    real, imag = ([emit.op(part, x) for x in sides] for part in (o.Real(), o.Imag()))
+    wins = emit.select(real[0].equals(real[1]), imag[0] > imag[1], real[0] > real[1])
+    return emit.select(wins, a, b)
+
+
 @rules.on(o.Commutative)
 def constants_go_right(op: Op, a: Value, b: Value) -> Value | None:
     if a.array is not None and b.array is None:

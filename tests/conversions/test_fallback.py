@@ -1,0 +1,46 @@
+"""What `xla` segments must not lose of f64 and complex numbers."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from tests.harness import assert_matches_xla, assert_same, build, every_pair, one_op, read
+
+SUBNORMALS = np.array([5e-324, 1e-310, -1e-310, 1.0])
+TIED = np.array([1 + 2j, 1 + 1j, 1 - 3j, 0 + 5j, 2 - 1j], np.complex64)
+
+
+def test_subnormals_in_inputs_and_constants_are_kept_wherever_xla_keeps_them():
+    def function(x):
+        constant = jnp.asarray(SUBNORMALS)
+        moved = jnp.where(x > 0.5, 1e-320, x), lax.pad(x, 1e-320, [(1, 1, 1)]), lax.sort(x), -x
+        return *moved, x * 1, constant * 3, constant * 1e300, constant > 0, lax.sign(constant)
+
+    built = assert_matches_xla(function, SUBNORMALS, whole=False, rtol=0)
+    selected, *_, tripled, _, _, _ = built.model(SUBNORMALS)
+    assert selected.tolist() == [*SUBNORMALS[:3], 1e-320]
+    assert tripled.tolist() == (SUBNORMALS * 3).tolist()
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum", "clamp"])
+def test_the_imaginary_part_breaks_ties(name):
+    """NumPy orders complex numbers as the spec does."""
+    a, b = every_pair(TIED)
+    operands = [a, b, np.roll(a, 2)] if name == "clamp" else [a, b]
+    expected = (
+        np.minimum(np.maximum(b, a), operands[2]) if name == "clamp" else getattr(np, name)(a, b)
+    )
+    text = one_op(name, ["tensor<25xcomplex<f32>>"] * len(operands))
+    assert_same(build(read(text)).model(*operands), [expected], rtol=0)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("maximum", 1 + 2j), ("minimum", 1 - 3j)])
+def test_the_imaginary_part_breaks_ties_in_a_reduction(name, expected):
+    scalar = "tensor<complex<f32>>"
+    body = f"""({{ ^bb0(%a: {scalar}, %b: {scalar}):
+      %c = stablehlo.{name} %a, %b : {scalar}
+      stablehlo.return %c : {scalar} }})"""
+    operands = ["tensor<3xcomplex<f32>>", scalar]
+    text = one_op("reduce", operands, "dimensions = array<i64: 0>", body=body)
+    assert build(read(text)).model(TIED[:3], np.array(1, np.complex64))[0] == expected
