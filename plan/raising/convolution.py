@@ -44,21 +44,21 @@ def _can_scale(op: Op, y: Value, kernel: Value, c: Value) -> bool:
     """A scaled half-precision kernel would round twice."""
     if not _is_per_channel(op, y, c) or y.dtype != F32 or not numbers(c).all():
         return False
-    (scale, bias), power = _affine(y), 1 if op.is_a(o.Multiply) else -1
-    if not scales_safely(scale, _by_row(c), power) or not scales_safely(bias, c, power):
+    (scale, bias), factors = _affine(y), numbers(c) ** (1 if op.is_a(o.Multiply) else -1)
+    if not scales_safely(_across(scale), bias, factors):
         return False
-    weights, gains = np.asarray(kernel.array), numbers(scale) * numbers(_by_row(c)) ** power
+    weights, gains = np.asarray(kernel.array), numbers(_across(scale)) * factors
     return bool(max(weights.max(), -weights.min()) * abs(gains).max() <= np.finfo(F32).max)
 
 
 @rules.rewrites(either(_y * _c, _y / _c), when=_can_scale)
 def scale(op: Op, y: Value, kind: o.Convolving, x: Value, kernel: Value, c: Value) -> Value:
-    scale, bias = (emit.op(op.kind, a, b) for a, b in zip(_affine(y), (_by_row(c), c)))
+    scale, bias = (emit.op(op.kind, a, b) for a, b in zip(_affine(y), (_across(c), c)))
     if abs(numbers(scale)).min() < _FAINT:
         active.get().depart("A tiny scale is folded into the weights, which may round them to 0.")
     return emit.op(kind.biased, x, kernel, scale, bias)
 
 
-def _by_row(c: Value) -> Value:
-    """In the kernel's layout."""
+def _across(c: Value) -> Value:
+    """Between the layouts of the kernel and the result."""
     return emit.transpose(c, [1, 0, *range(2, c.rank)])

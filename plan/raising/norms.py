@@ -3,7 +3,7 @@
 from plan.graph import ops as o
 from plan.graph.patterns import Pattern, constant, either, made, number, through, value
 from plan.graph.ssa import Op, Value
-from plan.raising.preconditions import adds_safely, scales_safely
+from plan.raising.preconditions import adds_safely, numbers, scales_safely
 from plan.raising.spellings import squared
 from plan.simplify import emit
 from plan.simplify.builder import active
@@ -108,7 +108,7 @@ def _fits(op: Op, norm: o.LayerNorm, x: Value, c: Value) -> bool:
 
 
 def _can_scale(op: Op, norm: o.LayerNorm, x: Value, scale: Value, bias: Value, c: Value) -> bool:
-    return _fits(op, norm, x, c) and scales_safely(scale, c) and scales_safely(bias, c)
+    return _fits(op, norm, x, c) and scales_safely(scale, bias, numbers(c))
 
 
 @rules.rewrites(_norm * constant("c"), when=_can_scale)

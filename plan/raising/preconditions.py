@@ -35,13 +35,16 @@ def adds_safely(first: Value, second: Value, sign: int = 1) -> bool:
     return bool(((total <= float(info.max)) & keeps_digits).all())
 
 
-def scales_safely(first: Value, second: Value, power: int = 1) -> bool:
-    """Whether `first * second ** power`, of two constants, neither overflows nor underflows."""
-    a, b, info = numbers(first), numbers(second), ml_dtypes.finfo(first.dtype)
+def scales_safely(scale: Value, bias: Value, factors: Array) -> bool:
+    """Whether `(x * scale + bias) * factors` may multiply the constants first.
+
+    Nothing may overflow. A bias may underflow, as the module's own result would by as much.
+    """
+    info, old = ml_dtypes.finfo(scale.dtype), numbers(scale)
     with np.errstate(all="ignore"):
-        size = abs(a * b**power)
-    keeps_digits = (size >= float(info.smallest_normal)) | (a == 0) | (b == 0) | (a == 1)
-    return bool(((size <= float(info.max)) & keeps_digits).all())
+        new, shift = abs(old * factors), abs(numbers(bias) * factors)
+    keeps_digits = (new >= float(info.smallest_normal)) | (old == 0) | (factors == 0) | (old == 1)
+    return bool((keeps_digits & (np.maximum(new, shift) <= float(info.max))).all())
 
 
 def counts_along(indices: Value, axis: int) -> bool:
