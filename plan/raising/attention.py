@@ -11,7 +11,7 @@ from plan.analysis.expressions import bounds
 from plan.graph import ops as o
 from plan.graph.ops import Action
 from plan.graph.ssa import Op, Value
-from plan.graph.types import F32, HALVES
+from plan.graph.types import F32, HALVES, DType
 from plan.raising.masks import empty_rows, guarded_softmax
 from plan.raising.preconditions import note_nan
 from plan.raising.scores import ARITHMETIC, Attention, Step
@@ -51,7 +51,8 @@ class Link(NamedTuple):
 @rules.on(o.MatMul)
 def attention(op: Op, a: Value, b: Value) -> Value | None:
     for weights, v in ((a, b), (b, a)):
-        if chain := _chain(weights, _MOST_LINKS, after_softmax=True):
+        chain = _chain(weights, _MOST_LINKS, after_softmax=True)
+        if chain and _keeps_roundings(chain, op.result.dtype):
             if result := _raised(op, chain, v, transposed=weights is b):
                 note_nan("attention")
                 return result
@@ -85,12 +86,26 @@ def _positions(op: Op, after_softmax: bool) -> Sequence[int]:
     return _SCORES_AT.get(type(op.kind), [])
 
 
+def _keeps_roundings(chain: Sequence[Link], result: DType) -> bool:
+    """A conversion lives on only as the type of the step or softmax that follows it.
+
+    Any other may be skipped only if it is no coarser than the result.
+    """
+    ops = [link.op for link in chain if not link.op.is_a(o.Move)]
+    softmax = next(at for at, op in enumerate(ops) if op.is_a(o.Softmax))
+    return all(
+        op.result.dtype in (F32, result) or (at < softmax and not ops[at + 1].is_a(o.Convert))
+        for at, op in enumerate(ops)
+        if op.is_a(o.Convert)
+    )
+
+
 def _raised(last: Op, chain: Sequence[Link], v: Value, *, transposed: bool) -> Value | None:
     first = chain[0].op.operands[chain[0].position].op
     assert first
     layouts: list[Layout] = [layout_of(first.result.shape)]
     for link in chain:
-        if (layout := followed(layouts[-1], [link.op] * (link.op.is_a(o.Move)))) is None:
+        if (layout := followed(layouts[-1], [link.op] * link.op.is_a(o.Move))) is None:
             return None
         layouts.append(layout)
     kinds = enumerate(link.op.kind for link in chain)

@@ -210,16 +210,14 @@ def trivial_reduction(op: Op[o.Reduce], *operands: Value) -> Sequence[Value] | N
     length = emit.count_along(inputs[0], axes)
     if length == 0:
         return initials
-    name = combiner(body)
     if length == 1 and regions.is_elementwise(body):
         return regions.apply(body, [*initials, *inputs])
-    if (
-        name
-        and inputs[0].dtype.kind != "c"
-        and initials[0].scalar != name.identity(inputs[0].dtype)
-    ):
-        return [emit.elementwise(name(), emit.reduce(name, inputs[0], axes), initials[0])]
-    return None
+    kind, dtype = combiner(body), inputs[0].dtype
+    if not kind or dtype.kind == "c" or initials[0].scalar == kind.identity(dtype):
+        return None
+    if emit.full((), kind.identity(dtype), dtype).scalar != kind.identity(dtype):
+        return None  # some small floats have no infinity, or no zero
+    return [emit.elementwise(kind(), emit.reduce(kind, inputs[0], axes), initials[0])]
 
 
 @rules.on(o.Reduce)

@@ -160,3 +160,26 @@ def test_precision_rounds_products_and_keeps_the_signature(precision):
     assert all(
         op.results[0].startswith("f32") for op in built.plan.segments[0].ops if "norm" in op.name
     )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, rounded: nn.softmax(rounded(x @ x.mT)) @ x,
+        lambda x, rounded: rounded(nn.softmax(x @ x.mT)) @ x,
+        lambda x, rounded: x * rounded(nn.sigmoid(x)),
+    ],
+)
+def test_no_pattern_skips_a_rounding_that_is_coarser_than_its_result(function):
+    def rounded(x):
+        return lax.optimization_barrier(x.astype(bf16)).astype(x.dtype)
+
+    assert_matches_xla(lambda x: function(x, rounded), normal(1, 2, 4, 4) / 2)
+
+
+def test_a_maximum_of_a_type_with_no_infinity_keeps_its_initial_value():
+    def function(x):
+        lowest = jnp.float8_e4m3fn(-448)
+        return lax.reduce(x.astype(lowest.dtype), lowest, lax.max, (1,)).astype(x.dtype)
+
+    assert_matches_xla(function, normal(3, 5), whole=False)
