@@ -9,7 +9,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     """What shapes of one rank broadcast to."""
     found = shapes[0]
     for shape in shapes[1:]:
-        if shape != found:
+        if shape != found and 1 in found:
             found = tuple([b if a == 1 else a for a, b in zip(found, shape)])
     return found
 

@@ -3,6 +3,8 @@
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -29,13 +31,22 @@ from plan.simplify import emit
 from plan.simplify.expansion import expand
 from plan.stablehlo.context import new_context
 
+_contexts = WeakKeyDictionary[Facts, Any]()
+"""One for all the segments of a graph, as making it takes longer than writing most of them."""
+
 
 def artifact(segment: Segment, facts: Facts) -> bytes:
     """A portable artifact that jaxlibs of the last twelve weeks and all later ones can read."""
-    module = ir.Module.parse(Writer(segment, facts).function(), new_context())
+    module = ir.Module.parse(Writer(segment, facts).function(), _context(facts))
     requirement = stablehlo.StablehloCompatibilityRequirement.WEEK_12
     version = stablehlo.get_version_from_compatibility_requirement(requirement)
     return bytes(stablehlo.serialize_portable_artifact(module, version))
+
+
+def _context(facts: Facts) -> Any:
+    if facts not in _contexts:
+        _contexts[facts] = new_context()
+    return _contexts[facts]
 
 
 class Writer:

@@ -38,7 +38,13 @@ class Elementwise(Kind):
     """NumPy functions that compute it. Booleans count as integers."""
 
     def result_type(self, *operands: Value) -> TensorType:
-        return TensorType(common_shape([x.shape for x in operands]), self.dtype_of(operands[-1]))
+        shape, dtype = common_shape([x.shape for x in operands]), self.dtype_of(operands[-1])
+        first = operands[0]
+        return (
+            first.type
+            if shape is first.shape and dtype is first.dtype
+            else TensorType(shape, dtype)
+        )
 
     def dtype_of(self, operand: Value) -> DType:
         return operand.dtype
