@@ -12,12 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import plan
 from conversions import backends, building, checking, kernels, measuring, planning, reporting
 from conversions.conversion import Conversion, has_definition
 from conversions.planning import Planned
+from conversions.reference.process import Session
 from conversions.source import Source, fingerprint, read, signature
 from hlo2trt.arrays import read_npz, write_npz
 from hlo2trt.errors import BuilderError, CheckFailedError, InvalidModuleError
@@ -64,6 +65,13 @@ class Compiled:
 
 class SamplesDifferError(CheckFailedError):
     checks: list[Check]
+
+    @classmethod
+    def of(cls, failed: Check, checks: list[Check]) -> Self:
+        causes = [cause for cause in (failed.first_overflow, failed.first_departure) if cause]
+        error = cls("\n".join([f"{_title(failed)}: {failed.detail}", *map(str, causes)]), *causes)
+        error.checks = checks
+        return error
 
 
 def warm_up() -> None:
@@ -143,18 +151,25 @@ def compile(
     if launched := kernels.of_build(planned, listings, options):
         (folder / "kernels.json").write_text(launched.model_dump_json(), "utf-8")
     checks = []
-    if samples or options.check:
+    if samples or checking.is_asked_for(options):
         on_stage("check")
-        checker = checking.Checker(source, planned, measure)
-        checks = _check(checker, loaders or checking.random_samples(manifest), folder)
-    (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
+        chosen = [*map(checking.Sample, loaders)] or checking.random_samples(manifest)
+        checks = _check(source, planned, measure, chosen, folder)
+    failed = [check for check in checks if check.verdict == "failed"]
+    manifest.failed_check = bool(failed)
+    if options.keep_failed or not failed:
+        (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
+    if failed:
+        raise SamplesDifferError.of(failed[0], checks)
     return Compiled(manifest, report, checks, planned, launched)
 
 
 def _program(source: Source, measure: Measure | None = None) -> Program:
     if not source.module.main.results:
         raise InvalidModuleError(f"The function {source.module.entry} returns nothing.")
-    return with_copies(optimise(source.module, source.options, source.limits, measure=measure))
+    program = optimise(source.module, source.options, source.limits, measure=measure)
+    checking.require_known_outputs(source.options, program.output_names)
+    return with_copies(program)
 
 
 def _log(report: Plan) -> None:
@@ -196,18 +211,25 @@ def _write(data: memoryview, spec: Segment, folder: Path) -> None:
 
 
 def _check(
-    checker: checking.Checker, samples: Sequence[Callable[[], checking.Arrays]], folder: Path
+    source: Source,
+    planned: Planned,
+    measure: Measure | None,
+    samples: Sequence[checking.Sample],
+    folder: Path,
 ) -> list[Check]:
     checks = []
-    for index, load in enumerate(samples):
-        check, outputs = checker.check(index, load())
-        write_npz(folder / f"sample-{index}.npz", outputs)
-        log.info("Sample %d %s. %s", index, check.status, check.detail or "")
-        checks.append(check)
-    if failed := [check for check in checks if check.status == "failed"]:
-        causes = [failed[0].first_departure] if failed[0].first_departure else []
-        lines = [f"Sample {failed[0].sample}: {failed[0].detail}", *map(str, causes)]
-        error = SamplesDifferError("\n".join(lines), *causes)
-        error.checks = checks
-        raise error
+    with Session(source.limits) as session:
+        if checking.is_asked_for(source.options):
+            session.start()  # it loads while the first sample is simulated
+        checker = checking.Checker(session, source, planned, measure)
+        for index, sample in enumerate(samples):
+            check, outputs = checker.check(index, sample)
+            if outputs:
+                write_npz(folder / f"sample-{index}.npz", outputs)
+            log.info("%s %s. %s", _title(check), check.verdict, check.detail or "")
+            checks.append(check)
     return checks
+
+
+def _title(check: Check) -> str:
+    return f"Sample {check.sample}" + (f" ({check.inputs})" if check.inputs else "")

@@ -1,6 +1,7 @@
 """A module with its options and weights: what every entry of the compiler starts from."""
 
 import hashlib
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,7 @@ from plan.graph.ssa import Region, Value
 from plan.graph.types import UNKNOWN, Array
 from plan.limits import Limits
 from plan.program import inputs_of
-from plan.stablehlo import reader
+from plan.stablehlo import reader, wire
 from plan.weights import bind_weights
 
 
@@ -25,6 +26,9 @@ from plan.weights import bind_weights
 class Source:
     module: Module
     options: Options
+    data: memoryview
+    """The upload without its compression, for the check's reference."""
+    form: wire.Form
     limits: Limits = Limits()
     name: str = "module"
 
@@ -38,10 +42,13 @@ def read(
     weights: Path | None = None,
     limits: Limits = Limits(),
 ) -> Source:
-    found = reader.read(module, scratch=scratch, name=name, entry=options.entry, limits=limits)
+    path = wire.decompressed(module, scratch, limits.decompressed_bytes)
+    inner = Path(tempfile.mkdtemp(dir=scratch))  # for a module that is compressed twice
+    found = reader.read(path, scratch=inner, name=name, entry=options.entry, limits=limits)
     if weights:
         bind_weights(found, weights, limits)
-    return Source(found, options, limits, name)
+    path = next(inner.iterdir(), path)
+    return Source(found, options, np.memmap(path, mode="r").data, wire.form_of(path), limits, name)
 
 
 def signature(source: Source) -> list[Argument]:

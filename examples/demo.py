@@ -47,7 +47,7 @@ def main() -> None:
         build = client.build(module, ENGINE, OPTIONS, name="transformer.mlir", progress=True)
     for check in build.checks:
         print(
-            f"Sample {check.sample}: the {check.checked} {check.status} against XLA, "
+            f"Sample {check.sample}: the {check.checked} {check.verdict} against XLA, "
             f"largest error {check.max_abs_error:.2g}."
         )
     print(f"The service has stopped. The engine is {ENGINE} ({ENGINE.stat().st_size:,} bytes).")

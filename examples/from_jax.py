@@ -28,6 +28,5 @@ with hlo2trt.Client() as client:
         {"dims": {"batch": "1:8:64"}},
         samples=[{"in0": features, "out0": classify(features)}],
     )
-print(
-    f"Wrote classifier.engine. The check of its {build.checks[0].checked} {build.checks[0].status}."
-)
+check = build.checks[0]
+print(f"Wrote classifier.engine. The check of its {check.checked} {check.verdict}.")

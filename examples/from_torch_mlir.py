@@ -26,4 +26,4 @@ options = {"dim_names": {"in0": ["batch", None, None, None]}, "dims": {"batch": 
 sample = {"in0": images.numpy(), "out0": model(images).detach().numpy()}
 with hlo2trt.Client() as client:
     build = client.build(module, "cnn.engine", options, samples=[sample])
-print(f"Wrote cnn.engine. The check of its {build.checks[0].checked} {build.checks[0].status}.")
+print(f"Wrote cnn.engine. The check of its {build.checks[0].checked} {build.checks[0].verdict}.")

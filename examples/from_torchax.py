@@ -37,4 +37,4 @@ with hlo2trt.Client() as client:
         weights="tagger.safetensors",
         samples=[{"in0": ids.numpy(), "out0": model(ids).detach().numpy()}],
     )
-print(f"Wrote tagger.engine. The check of its {build.checks[0].checked} {build.checks[0].status}.")
+print(f"Wrote tagger.engine. The check of its {build.checks[0].checked} {build.checks[0].verdict}.")

@@ -1,6 +1,8 @@
 """What one module may ask of the compiler."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,14 @@ class Limits:
     folded_bytes: int = 8 * 2**30
     """Of one constant."""
     sample_seconds: float = 600
+    memory_bytes: int = 2**63
+    """Of the build and its check's reference together."""
+
+
+def private_bytes(pid: int) -> int:
+    """Resident memory, less the mapped files that the kernel can drop."""
+    try:
+        _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_text().split()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")

@@ -34,6 +34,8 @@ class Program:
     requirements: list[Requirement]
     output_names: list[str]
     highest_precision: bool
+    is_narrowed: bool = False
+    """Whether its f64 has become f32."""
 
     @property
     def input_names(self) -> list[str]:
@@ -84,7 +86,13 @@ def optimise(
         layout.append(projections.rules(rounds=options.precision != "fp32"))
     graph = Rebuild().graph(graph, Rules(BASIC, *layout), limits)
     program = Program(
-        graph, lowered.graph, bounds, lowered.requirements, outputs, lowered.highest_precision
+        graph,
+        lowered.graph,
+        bounds,
+        lowered.requirements,
+        outputs,
+        lowered.highest_precision,
+        bool(narrowings),
     )
     if not uses_half(graph, options):
         return program

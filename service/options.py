@@ -19,6 +19,7 @@ def read_options(
     document: dict[str, Any],
     *,
     dims: Sequence[str] = (),
+    thresholds: Sequence[str] = (),
     min_shapes: str | None = None,
     opt_shapes: str | None = None,
     max_shapes: str | None = None,
@@ -31,6 +32,8 @@ def read_options(
     given: dict[str, Any] = document | flags | _half(fp16, bf16, flags)
     if dims and isinstance(given.setdefault("dims", {}), dict):
         given["dims"] = given["dims"] | _pairs(dims, example="batch=1:8:32")
+    if thresholds and isinstance(given.setdefault("thresholds", {}), dict):
+        given["thresholds"] = _with_thresholds(given["thresholds"], thresholds)
     if min_shapes or opt_shapes or max_shapes:
         given["profiles"] = [_profile(*map(_shapes, (min_shapes, opt_shapes, max_shapes)))]
     try:
@@ -53,6 +56,16 @@ def _half(fp16: bool | None, bf16: bool | None, flags: dict[str, Any]) -> dict[s
                 f"{flags[name]}. Leave one of them out."
             )
     return meant
+
+
+def _with_thresholds(given: dict[str, Any], flags: Sequence[str]) -> dict[str, Any]:
+    """Each flag is `out0:min_cosine=0.999`, or without its output is for every one."""
+    found = dict(given)
+    for key, value in _pairs(flags, example="out0:min_cosine=0.999").items():
+        output, _, name = key.rpartition(":")
+        if isinstance(limits := found.get(output or "*", {}), dict):
+            found[output or "*"] = limits | {name: value}
+    return found
 
 
 def read_labels(pairs: Iterable[str]) -> dict[str, str]:

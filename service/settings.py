@@ -93,6 +93,7 @@ class Settings(BaseSettings):
             ops=self.max_ops,
             folded_bytes=self.max_folded_bytes,
             sample_seconds=self.max_sample_seconds,
+            memory_bytes=self.max_build_memory_bytes,
         )
 
 

@@ -10,9 +10,9 @@ from hlo2trt.client import Client
 from hlo2trt.errors import Error
 from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, Segment, Target, TensorSpec
-from hlo2trt.options import Bounds, Options, Range
+from hlo2trt.options import Bounds, Options, Range, Thresholds
 from hlo2trt.progress import Progress
-from hlo2trt.report import Check, OpSupport, Plan
+from hlo2trt.report import Check, OpSupport, OutputCheck, Plan
 from hlo2trt.runner import Model, load
 from hlo2trt.status import ServiceStatus
 from hlo2trt.version import __version__
@@ -29,6 +29,7 @@ __all__ = [
     "Model",
     "OpSupport",
     "Options",
+    "OutputCheck",
     "Plan",
     "Progress",
     "Range",
@@ -37,6 +38,7 @@ __all__ = [
     "Signature",
     "Target",
     "TensorSpec",
+    "Thresholds",
     "__version__",
     "arrays",
     "errors",

@@ -87,7 +87,8 @@ class Client:
     ) -> Build:
         """Builds the module, and raises its error if it fails. Ctrl-C cancels the build.
 
-        An `output` that ends in `.zip` receives the bundle; any other, the one engine.
+        An `output` that ends in `.zip` receives the bundle; any other, the one engine. With
+        `keep_failed`, it is written before a failed check is raised.
         """
         as_engine = output is not None and not names_zip(output)
         with reporting(progress) as report:
@@ -107,14 +108,15 @@ class Client:
                 with contextlib.suppress(Error):
                     self.cancel(build)
                 raise
+            is_kept = build.options.get("keep_failed") and build.checks
+            if output is not None and (build.status == "succeeded" or is_kept):
+                download = self.download_engine if as_engine else self.download_bundle
+                download(build, output, progress=report)
             if build.status != "succeeded":
                 cancelled = BuildCancelledError(f"Build {build.id} was cancelled.")
                 error = from_problem(build.error) if build.error else cancelled
                 error.build_id = build.id
                 raise error
-            if output is not None:
-                download = self.download_engine if as_engine else self.download_bundle
-                download(build, output, progress=report)
         return build
 
     def submit(

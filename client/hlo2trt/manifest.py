@@ -84,6 +84,8 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     options: dict[str, Any]
     """As built; a plain mapping, so that older readers accept newer options."""
+    failed_check: bool = False
+    """A check failed, and `keep_failed` kept the bundle."""
 
 
 def is_one_engine(backends: Sequence[str]) -> bool:

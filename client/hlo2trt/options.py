@@ -10,6 +10,7 @@ Activations = Literal["fp32", "half"]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 DimName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 TensorName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class _Strict(BaseModel):
@@ -46,6 +47,18 @@ class Bounds(_Strict):
     min: list[Int64]
     opt: list[Int64]
     max: list[Int64]
+
+
+class Thresholds(_Strict):
+    """What one output must meet. If any limit is given, the limits alone decide."""
+
+    rtol: Tolerance | None = None
+    atol: Tolerance | None = None
+    max_abs_error: Tolerance | None = None
+    max_relative_error: Tolerance | None = None
+    min_cosine: float | None = Field(None, ge=-1, le=1)
+    min_top_k_agreement: float | None = Field(None, ge=0, le=1)
+    top_k: int = Field(1, ge=1, lt=2**31)
 
 
 class Options(_Strict):
@@ -106,6 +119,14 @@ class Options(_Strict):
         False,
         description="Compare with XLA each sample that has no expected outputs, "
         "or random samples if none is given.",
+    )
+    rtol: Tolerance | None = Field(None, description="Each float's relative tolerance in a check.")
+    atol: Tolerance | None = Field(None, description="Each float's absolute tolerance in a check.")
+    thresholds: dict[TensorName | Literal["*"], Thresholds] = Field(
+        {}, description="Limits for a check by output name, or `*` for every float output."
+    )
+    keep_failed: bool = Field(
+        False, description="Keep the engines if a check fails. The build fails all the same."
     )
 
     @model_validator(mode="after")

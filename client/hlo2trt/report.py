@@ -1,8 +1,9 @@
 """What a build tells about itself: its plan and the results of its checks."""
 
-from typing import Literal
+import math
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer, model_validator
 
 from hlo2trt.errors import Cause
 from hlo2trt.manifest import Assertion, Size, TensorSpec
@@ -55,19 +56,64 @@ class Plan(BaseModel):
     """The simplified module, with large constants elided."""
 
 
+Verdict = Literal["passed", "failed", "inconclusive", "ran"]
+Figure = Annotated[
+    float,
+    PlainSerializer(
+        lambda x: x if math.isfinite(x) else "Infinity",
+        return_type=float | Literal["Infinity"],
+        when_used="json",
+    ),
+]
+"""JSON has no infinite number."""
+
+
+class OutputCheck(BaseModel):
+    """One output beside its reference. A figure is absent where it means nothing."""
+
+    name: str
+    verdict: Literal["passed", "failed", "inconclusive"] = "passed"
+    detail: str | None = None
+    max_abs_error: Figure | None = None
+    relative_error: Figure | None = None
+    """The Euclidean norm of the error over that of the reference."""
+    cosine: float | None = None
+    top_k: int = 1
+    top_k_agreement: float | None = None
+    """The share of the `top_k` largest along the last axis that are the reference's too."""
+    rounding_error: Figure | None = None
+    """The module's own `relative_error` against a wider run of it, where that was measured."""
+
+
 class Check(BaseModel):
     """The result of running one sample through the plan."""
 
     sample: int
     status: Literal["passed", "failed", "ran"]
-    """`ran` means that there was nothing to compare with."""
+    """`verdict`, with `ran` for `inconclusive`: earlier clients refuse any other word."""
+    verdict: Verdict = "ran"
+    """`ran` means that no comparison was asked for."""
     checked: Literal["network", "engine"]
     """`network`: simulated from TensorRT's network definition. `engine`: run on a GPU."""
+    inputs: str | None = None
+    """What a random sample holds, as `tails at batch=8`."""
     reference: Literal["sample", "xla"] | None = None
-    max_abs_error: float | None = None
+    independent: bool | None = None
+    """Whether the module was run as uploaded, and not as we lower it. Absent if it was not run."""
+    max_abs_error: Figure | None = None
+    outputs: list[OutputCheck] = []
     detail: str | None = None
+    notes: list[str] = []
+    """How the reference departs from the usual."""
     first_departure: Cause | None = None
     """The first op whose value differs from XLA's."""
+    first_overflow: Cause | None = None
+    """If the error is infinite, the first op whose value is not finite."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_before_verdicts(cls, given: Any) -> Any:
+        return {"verdict": given.get("status"), **given} if isinstance(given, dict) else given
 
 
 class Argument(BaseModel):

@@ -55,7 +55,8 @@ def get_bundle(request: Request, service: Service, build: StoredBuild) -> Respon
         seal = archive.seal(members, jobs.blobs.store.open)
         jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
     parts = archive.zip_parts(members, seal.crcs)
-    return serve(request, jobs, Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP))
+    download = Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP)
+    return serve(request, jobs, _marked(download, build))
 
 
 @download_route("/triton", described(ZIP))
@@ -71,7 +72,7 @@ def get_triton_repository(
     found = manifest(jobs, build)
     config = triton.model_config(found, name, batching=batching).encode()
     hold(jobs, [blob := stored(build, found.segments[0].file)])
-    return serve(request, jobs, _repository(jobs, name, config, blob))
+    return serve(request, jobs, _marked(_repository(jobs, name, config, blob), build))
 
 
 @functools.lru_cache(maxsize=64)
@@ -132,9 +133,16 @@ def engine(jobs: Jobs, build: Build) -> Download:
             f"The build is not one engine but {len(segments)} segment(s): "
             f"{', '.join(build.segments)}. Download /v1/builds/{build.id}/bundle instead."
         )
-    return dataclasses.replace(
-        single(build, segments[0].file), filename=f"{stem(build.name)}.engine"
-    )
+    download = single(build, segments[0].file)
+    return _marked(dataclasses.replace(download, filename=f"{stem(build.name)}.engine"), build)
+
+
+def _marked(download: Download, build: Build) -> Download:
+    verdicts = {check.verdict for check in build.checks}
+    worst = next((x for x in ("failed", "inconclusive", "passed") if x in verdicts), None)
+    start, _, suffix = download.filename.rpartition(".")
+    filename = f"{start}.failed-check.{suffix}" if worst == "failed" else download.filename
+    return dataclasses.replace(download, filename=filename, check=worst)
 
 
 def manifest(jobs: Jobs, build: Build) -> Manifest:

@@ -26,6 +26,8 @@ class Download:
     sha256: str
     filename: str
     media_type: str = BINARY
+    check: str | None = None
+    """The worst verdict of its build's checks."""
 
 
 def described(media_type: str = BINARY, model: str | None = None) -> problems.Responses:
@@ -63,6 +65,7 @@ def serve(request: Request, jobs: Jobs, download: Download) -> Response:
         "Accept-Ranges": "bytes",
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(download.filename, safe='')}",
     }
+    headers |= {"X-Check": download.check} if download.check else {}
     span, status = range(size), 200
     if (asked := _asked_range(request, etag, size)) is not None:
         if not asked:

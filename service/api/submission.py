@@ -50,6 +50,10 @@ class Parameters(BaseModel):
     keep_f64: bool | None = None
     fallback: bool | None = None
     check: bool | None = Field(None, description="Compare random samples with XLA.")
+    rtol: float | None = None
+    atol: float | None = None
+    threshold: list[str] = Field([], description="As `out0:min_cosine=0.999`; repeatable.")
+    keep_failed: bool | None = None
     backend: Backend | None = None
     gpu: str | None = None
     compute_capability: list[int] = Field([], description="As 89; repeatable.")
@@ -194,6 +198,7 @@ def _describe(given: dict[str, Any], parameters: Parameters) -> BuildRequest:
         "options": read_options(
             options | read_json(parameters.options, InvalidOptionsError, "The options"),
             dims=parameters.dim,
+            thresholds=parameters.threshold,
             compute_capabilities=parameters.compute_capability,
             **parameters.model_dump(include=FLAG_NAMES),
         ),

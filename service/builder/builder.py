@@ -11,9 +11,9 @@ import threading
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
-from pathlib import Path
 
 from hlo2trt.errors import BuilderCrashedError, BuildLimitError, UnavailableError
+from plan.limits import private_bytes
 from service.builder.messages import MESSAGE, Message, Offer, Outcome, Task
 from service.settings import Settings
 
@@ -105,7 +105,7 @@ class Builder:
         seconds, memory = self._settings.max_build_seconds, self._settings.max_build_memory_bytes
         if time.monotonic() > deadline:
             detail = f"took longer than {seconds:g} s (HLO2TRT_MAX_BUILD_SECONDS)"
-        elif _private_bytes(pid) > memory:
+        elif private_bytes(pid) > memory:
             detail = f"used more than {memory.human_readable()} (HLO2TRT_MAX_BUILD_MEMORY_BYTES)"
         else:
             return None
@@ -177,12 +177,3 @@ def _crash(exit_code: int) -> Outcome:
         f"The builder {how} while working on this module. The build's log shows how far it got."
     )
     return Outcome(error=BuilderCrashedError(detail).problem)
-
-
-def _private_bytes(pid: int) -> int:
-    """Resident memory, less the mapped files that the kernel can drop."""
-    try:
-        _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_text().split()
-    except (FileNotFoundError, ProcessLookupError):
-        return 0
-    return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")

@@ -8,14 +8,14 @@ import typer
 
 from hlo2trt import roofline
 from hlo2trt.client import Client
-from hlo2trt.errors import InvalidOptionsError, InvalidRequestError
+from hlo2trt.errors import CheckFailedError, Error, InvalidOptionsError, InvalidRequestError
 from hlo2trt.files import names_zip
 from hlo2trt.options import Options
 from hlo2trt.progress import reporting
-from hlo2trt.report import Plan
+from hlo2trt.report import Check, Plan
 from service.cli import describe, flags, kernels, local
 from service.cli.describe import Summary
-from service.cli.exits import problem_as_json
+from service.cli.exits import FailedChecksError, problem_as_json
 from service.options import FLAG_NAMES, read_labels, read_options, stem
 
 
@@ -44,6 +44,10 @@ def build(
     check: Annotated[
         bool, typer.Option("--check", help="Compare the samples, or random ones, with XLA.")
     ] = False,
+    rtol: flags.Rtol = None,
+    atol: flags.Atol = None,
+    thresholds: flags.Thresholds = None,
+    keep_failed: flags.KeepFailed = None,
     document: flags.Document = None,
     entry: flags.Entry = None,
     dims: flags.Dims = None,
@@ -86,15 +90,19 @@ def build(
         with reporting(not quiet, show_log=verbose) as report:
             if server:
                 with Client(server, retry_seconds=flags.RETRY_SECONDS) as client:
-                    built = client.build(
-                        module,
-                        output,
-                        options,
-                        samples=samples or (),
-                        weights=weights,
-                        labels=read_labels(labels or ()),
-                        progress=report,
-                    )
+                    try:
+                        built = client.build(
+                            module,
+                            output,
+                            options,
+                            samples=samples or (),
+                            weights=weights,
+                            labels=read_labels(labels or ()),
+                            progress=report,
+                        )
+                    except CheckFailedError as error:
+                        checks = client.get(error.build_id or "").checks
+                        raise _with_checks(error, checks, options, output) from None
                     summary = Summary(output=str(output), build=built.id, **built.model_dump())
                     if show_kernels:
                         summary.kernels = client.get_kernels(built, kernels_gpu)
@@ -108,6 +116,10 @@ def build(
                     samples=samples or (),
                     single_engine=not names_zip(output),
                 ) as here:
+                    if here.failed_check:
+                        if options.keep_failed:
+                            _saved(here, output)
+                        raise _with_checks(here.failed_check, here.checks, options, output)
                     summary = _saved(here, output)
                     if show_kernels:
                         summary.kernels = roofline.estimated(here.kernels, kernels_gpu)
@@ -180,6 +192,12 @@ def _check_kernels(options: Options, gpu: str | None) -> None:
         raise InvalidOptionsError("--kernels needs record_kernels, which is turned off.")
     if gpu:
         roofline.gpu_named(gpu)
+
+
+def _with_checks(error: Error, checks: list[Check], options: Options, output: Path) -> Error:
+    kept = [f"Wrote {output} all the same. It FAILED its check."] * options.keep_failed
+    lines = [error.detail, *describe.checks(checks), *kept * bool(checks)]
+    return FailedChecksError(describe.harmless(lines), error.causes, checks)
 
 
 def _saved(built: local.Built, output: Path) -> Summary:

@@ -10,7 +10,7 @@ from hlo2trt.errors import Cause
 from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, Target, TensorSpec, is_one_engine
 from hlo2trt.options import Options
-from hlo2trt.report import Check, Plan, PlannedSegment
+from hlo2trt.report import Check, OutputCheck, Plan, PlannedSegment
 
 _RUNTIMES = {"tensorrt-rtx": "TensorRT for RTX", "tensorrt": "TensorRT"}
 
@@ -36,15 +36,33 @@ def build(summary: Summary) -> str:
     held = "one engine" if whole else f"segments {', '.join(summary.segments)}"
     seconds = sum(stage.seconds or 0 for stage in summary.stages)
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
-    lines = [f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."]
-    for check in summary.checks:
+    wrote = f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."
+    return f"{wrote}\n{harmless([*checks(summary.checks)])}".strip()
+
+
+def checks(found: Sequence[Check]) -> Iterator[str]:
+    for check in found:
         subject = "the simulated network" if check.checked == "network" else "the engine"
         against = {"sample": " against its outputs", "xla": " against XLA", None: ""}
-        error = "" if check.max_abs_error is None else f", largest error {check.max_abs_error:.3g}"
-        lines.append(
-            f"Sample {check.sample}: {subject} {check.status}{against[check.reference]}{error}."
-        )
-    return "\n".join(lines)
+        verdict = "is inconclusive" if check.verdict == "inconclusive" else check.verdict
+        subject = "the check" if check.verdict == "inconclusive" else subject
+        inputs = f" ({check.inputs})" if check.inputs else ""
+        yield f"Sample {check.sample}{inputs}: {subject} {verdict}{against[check.reference]}."
+        yield from (f"  {x.name}: {told}." for x in check.outputs if (told := _figures(x)))
+        if check.verdict == "inconclusive":
+            yield from (f"  {told}" for told in (check.detail, check.first_overflow) if told)
+    yield from dict.fromkeys(note for check in found for note in check.notes)
+
+
+def _figures(found: OutputCheck) -> str:
+    figures = {
+        "largest error {:.3g}": found.max_abs_error,
+        "relative error {:.3g}": found.relative_error,
+        "the module's own {:.3g}": found.rounding_error,
+        "cosine {:.6g}": found.cosine,
+        f"top-{found.top_k} agreement {{:.4g}}": found.top_k_agreement,
+    }
+    return ", ".join(form.format(x) for form, x in figures.items() if x is not None)
 
 
 def plan(found: Plan, verbose: bool) -> str:
@@ -62,7 +80,8 @@ def plan(found: Plan, verbose: bool) -> str:
 
 
 def manifest(found: Manifest) -> str:
-    lines = [*_signature(found), "Segments:"]
+    warning = ["This bundle FAILED its check, and was kept by keep_failed."] * found.failed_check
+    lines = [*warning, *_signature(found), "Segments:"]
     for segment in found.segments:
         size = ByteSize(segment.bytes).human_readable(separator=" ")
         lines.append(f"  {segment.file}: {segment.backend}, {size}, checksum verified")

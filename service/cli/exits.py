@@ -1,9 +1,11 @@
 """How a command that fails ends."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from hlo2trt.errors import Error
+from hlo2trt.errors import Cause, CheckFailedError, Error
+from hlo2trt.report import Check
 
 EXIT_CODES = {
     2: ("invalid_options", "invalid_request", "invalid_bounds", "target_unavailable"),
@@ -17,6 +19,12 @@ EXIT_CODES = {
 }
 
 
+class FailedChecksError(CheckFailedError):
+    def __init__(self, detail: str, causes: Sequence[Cause], checks: Sequence[Check]) -> None:
+        super().__init__(detail, *causes)
+        self.checks = checks
+
+
 def exit_code(error: Error) -> int:
     return next((number for number, codes in EXIT_CODES.items() if error.code in codes), 1)
 
@@ -28,5 +36,8 @@ def problem_as_json(wanted: bool) -> Iterator[None]:
         yield
     except Error as error:
         if wanted:
-            print(error.problem.model_dump_json(indent=2, exclude_none=True))
+            told = error.problem.model_dump(mode="json", exclude_none=True)
+            if isinstance(error, FailedChecksError):
+                told["checks"] = [check.model_dump(mode="json") for check in error.checks]
+            print(json.dumps(told, indent=2))
         raise

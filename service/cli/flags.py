@@ -14,6 +14,7 @@ RETRY_SECONDS = 15
 ESTIMATE_HELP = f"The GPU to estimate times on: {', '.join(GPUS)}."
 FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
 _SHAPES, _NUMERICS, _TARGET, _KERNELS = "Shapes", "Numerics", "Target", "Kernels"
+_CHECK = "Check"
 
 
 def _flag(help: str, panel: str, *names: str, **more: Any) -> Any:
@@ -72,6 +73,20 @@ KeepFp32 = Annotated[
 Tf32 = Annotated[bool | None, _flag("Let f32 matrix products round to TF32.", _NUMERICS)]
 NarrowF64 = Annotated[bool | None, _flag("Compute an f64 module in f32.", _NUMERICS)]
 KeepF64 = Annotated[bool | None, _flag("Run f64 in XLA, and never narrow it.", _NUMERICS)]
+Rtol = Annotated[float | None, _flag("Each float's relative tolerance. Implies --check.", _CHECK)]
+Atol = Annotated[float | None, _flag("Each float's absolute tolerance. Implies --check.", _CHECK)]
+Thresholds = Annotated[
+    list[str] | None,
+    _flag(
+        "As out0:min_cosine=0.999; repeatable. Implies --check.",
+        _CHECK,
+        "--threshold",
+        metavar="[OUTPUT:]NAME=LIMIT",
+    ),
+]
+KeepFailed = Annotated[
+    bool | None, _flag("Write the output even if a check fails. The exit code stays 5.", _CHECK)
+]
 Fallback = Annotated[bool | None, _flag("Run in XLA what TensorRT cannot take.", _TARGET)]
 ForceFallback = Annotated[
     list[str] | None, _flag("An op to run in XLA; repeatable.", _TARGET, metavar="OP")

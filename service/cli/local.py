@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hlo2trt.builds import Stage
-from hlo2trt.errors import BuilderCrashedError, from_problem
+from hlo2trt.errors import BuilderCrashedError, Error, from_problem
 from hlo2trt.files import printable, replacing
 from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest
@@ -30,6 +30,8 @@ class Built:
     stages: list[Stage]
     checks: list[Check]
     peak_memory_bytes: int | None
+    failed_check: Error | None
+    """Any other error is raised."""
 
     @property
     def manifest(self) -> Manifest:
@@ -99,10 +101,10 @@ def run(
                             journal.end()
         except KilledError:
             raise BuilderCrashedError("The builder was killed; memory may have run out.") from None
-        if outcome.error:
-            error = from_problem(outcome.error)
+        error = from_problem(outcome.error) if outcome.error else None
+        if error and not outcome.checks:
             raise type(error)(outcome.traceback) if outcome.traceback else error
-        yield Built(task.folder, journal.stages, outcome.checks, outcome.peak_memory_bytes)
+        yield Built(task.folder, journal.stages, outcome.checks, outcome.peak_memory_bytes, error)
 
 
 def _reachable(path: Path, scratch: Path) -> Path:

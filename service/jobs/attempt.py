@@ -122,8 +122,9 @@ class Attempt:
 
     def _store(self, task: Task, result: Result) -> None:
         known = {}
-        if result.error:
-            # What explains a failed check is worth keeping; no engine of a failed build is.
+        is_kept = task.options.keep_failed and result.checks
+        if result.error and not is_kept:
+            # What explains a failed check is worth keeping; its engines are only if asked for.
             explaining = [task.folder / "plan.json", *task.folder.glob("sample-*.npz")]
             paths = [path for path in explaining if result.checks and path.exists()]
         else:

@@ -48,7 +48,7 @@ def settle(connection: sql.Connection, build_id: str, result: Result) -> None:
         "lease": None,
         "cached": result.reused_from is not None,
         "error": result.error and result.error.model_dump(),
-        "checks": [check.model_dump() for check in result.checks],
+        "checks": [check.model_dump(mode="json") for check in result.checks],
         "target": result.target and result.target.model_dump(),
         "segments": result.segments,
         "graph_key": result.graph_key,

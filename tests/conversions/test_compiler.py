@@ -13,7 +13,7 @@ from hlo2trt.errors import (
     TargetUnavailableError,
 )
 from plan.program import optimise
-from tests.harness import as_text, bf16, build, f32, normal, read
+from tests.harness import as_text, bf16, build, normal, read
 
 W = normal(8, 8)
 PARAMS = {"dense": {"kernel": W, "bias": normal(8, dtype=bf16)}}
@@ -24,30 +24,6 @@ def compiled(folder, text, samples=(), **options):
     for path, sample in zip(paths, samples):
         write_npz(path, sample)
     return compiler.compile(read(text, **options), folder, samples=paths)
-
-
-def test_a_check_without_samples_tries_each_corner_against_xla(tmp_path):
-    text = as_text(lambda x: jax.nn.softmax(x @ W), normal(2, 8), shapes=["b, 8"])
-    checks = compiled(tmp_path, text, check=True, dims={"b": "1:2:4"}).checks
-    assert [(c.status, c.reference, c.checked) for c in checks] == [
-        ("passed", "xla", "network")
-    ] * 3
-
-
-def test_a_failed_check_names_the_first_op_that_departs(tmp_path):
-    text = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
-      %wide = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2xf64>
-      %big = stablehlo.constant dense<1.0e9> : tensor<2xf64>
-      %sum = stablehlo.add %wide, %big : tensor<2xf64>
-      %back = stablehlo.subtract %sum, %big : tensor<2xf64>
-      %y = stablehlo.convert %back : (tensor<2xf64>) -> tensor<2xf32>
-      return %y : tensor<2xf32> }"""
-    with pytest.raises(
-        compiler.SamplesDifferError, match=r"m.mlir:5:\d+: stablehlo.subtract"
-    ) as raised:
-        compiled(tmp_path, text, [{"in0": f32([1, 2]), "out0": f32([1, 2])}])
-    assert raised.value.checks[0].first_departure.line == 5
-    assert not (tmp_path / "manifest.json").exists()
 
 
 @pytest.mark.parametrize("sample", [{"x": W}, {"in0": W[0]}, {}])

@@ -67,6 +67,14 @@ func.func @main(%x: tensor<4xf32>) -> tensor<67108864x4xf32> {
 }
 """
 
+ALL_NAN = """\
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %nan = stablehlo.constant dense<0x7FC00000> : tensor<4xf32>
+  %y = stablehlo.add %x, %nan : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+"""
+
 X = np.array([-2, -0.5, 0.25, 3], np.float32)
 
 

@@ -98,6 +98,17 @@ def test_each_kind_of_failure_has_its_exit_code(
     assert not (tmp_path / "model.engine").exists()
 
 
+def test_a_failed_check_shows_its_figures_and_may_keep_its_bundle(hlo2trt, where, tmp_path):
+    (tmp_path / "x.npz").write_bytes(npz(in0=X, out0=np.tanh(X + 0.5) * 1.01))
+    command = f"build model.mlir -o m.zip --sample x.npz {where}"
+    gate = "--rtol 0.1 --threshold out0:max_relative_error=1e-3"
+    ended = hlo2trt(f"{command} {gate} --keep-failed --json", tiny(0.5))
+    (check,) = json.loads(ended.stdout)["checks"]
+    assert (ended.returncode, check["outputs"][0]["cosine"]) == (5, pytest.approx(1))
+    assert "relative error 0.0099" in ended.stderr
+    assert "FAILED its check" in hlo2trt("inspect m.zip").stdout
+
+
 def test_a_key_comes_from_the_environment(hlo2trt, strict, monkeypatch):
     monkeypatch.setenv("HLO2TRT_SERVER", strict.url)
     assert hlo2trt("build model.mlir", tiny()).returncode == 8

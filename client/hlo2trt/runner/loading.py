@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import warnings
 from types import ModuleType
 
 from hlo2trt.bundle import Bundle
@@ -19,6 +20,8 @@ def load(
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
     manifest = bundle.manifest
+    if manifest.failed_check:
+        warnings.warn("This bundle failed its check, and was kept by keep_failed.", stacklevel=2)
     executors: list[Executor] = []
     for segment in manifest.segments:
         content = bundle.read(segment)

@@ -181,6 +181,33 @@ def test_samples_labels_and_typed_options_go_with_the_build(site, visit):
     assert site.get(tab.build)["labels"] == {"team": "vision", "run": "7"}
 
 
+def test_the_gate_of_a_check_its_figures_and_the_engine_that_it_keeps(site, visit):
+    tab = visit(site, "new")
+    tab.upload("model.mlir", modules.tiny())
+    tab.page.get_by_text("Weights, samples, labels").click()
+    infinite = modules.npz(in0=modules.X, out0=np.full(4, np.inf, "f4"))
+    tab.upload("wrong.npz", infinite, "Samples (.npz)")
+    tab.field("Relative tolerance of the check").fill("0.01")
+    tab.field("Thresholds of the check").fill("out0:min_cosine=0.9, top_k=2")
+    tab.field("Keep the engine if its check fails").check()
+    tab.button("Build").click()
+
+    tab.expect_status("Failed")
+    expect(tab.section("Checks").get_by_role("cell", name="infinite").first).to_be_visible()
+    expect(tab.section("Downloads")).to_contain_text("failed their check")
+    expect(tab.section("Downloads").get_by_role("link", name="Engine")).to_be_visible()
+    thresholds = {"out0": {"min_cosine": 0.9}, "*": {"top_k": 2}}
+    given = {"rtol": 0.01, "thresholds": thresholds, "keep_failed": True}
+    assert site.get(tab.build)["options"] == given
+
+
+def test_an_inconclusive_check_shows_beside_the_builds_status(site, visit):
+    build = site.build(modules.ALL_NAN, options={"check": True})
+    tab = visit(site, f"builds/{build['id']}")
+    expect(tab.page.locator(".byline")).to_contain_text("4 of 4 checks inconclusive")
+    expect(tab.section("Checks").get_by_role("listitem").first).to_contain_text("Inconclusive")
+
+
 def test_weights_take_the_place_of_inputs(site, visit):
     tab = visit(site, "new")
     tab.upload("sum.mlir", TWO_INPUTS.replace("?", "2"))

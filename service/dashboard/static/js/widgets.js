@@ -6,7 +6,7 @@ import * as format from "./format.js";
 const TONES = {
   good: ["succeeded", "passed", "ready", "healthy"],
   bad: ["failed", "broken", "offline"],
-  warn: ["draining", "degraded"],
+  warn: ["draining", "degraded", "inconclusive"],
   busy: ["running"],
 };
 

@@ -16,8 +16,9 @@ import * as format from "../format.js";
 import { every, listen, pause } from "../live.js";
 import { planView } from "../plan/view.js";
 import { signatureView } from "../plan/signature.js";
-import { problemView, reasonView } from "../problems.js";
+import { problemView } from "../problems.js";
 import { badge, button, card, copyButton, empty, facts, loading, since } from "../widgets.js";
+import { checksCard } from "./checks.js";
 import { kernelsCard } from "./kernels.js";
 import { timeline } from "./timeline.js";
 
@@ -126,12 +127,18 @@ function header(build) {
         "p.byline",
         badge(build.status),
         build.status === "succeeded" && h("span", outcome(build)),
+        build.checks.some((check) => check.verdict === "inconclusive") && inconclusive(build),
         h("span.dim", "submitted ", since(build.created_at)),
         labelChips(build),
       ),
     ),
     h("div.actions", actionButtons(build, after), download),
   );
+}
+
+function inconclusive({ checks }) {
+  const count = checks.filter((check) => check.verdict === "inconclusive").length;
+  return h("span.badge.warn", `${count} of ${format.count(checks.length, "check")} inconclusive`);
 }
 
 function about(build) {
@@ -150,42 +157,6 @@ function about(build) {
   });
 }
 
-const CHECKED = {
-  network: "Network checked: TensorRT's network definition was simulated. The engine was not run.",
-  engine: "Engine checked: it was run on a GPU.",
-};
-const REFERENCES = { sample: "against its expected outputs", xla: "against XLA" };
-
-function checksCard(build) {
-  if (!build.checks.length) {
-    const how = ["Send samples, or set the option ", h("code", "check"), ", to compare outputs."];
-    return build.status === "succeeded" && card("Checks", empty("Not checked", h("p", how)));
-  }
-  const kinds = [...new Set(build.checks.map((check) => check.checked))];
-  return card(
-    "Checks",
-    kinds.map((kind) => h("p.note", CHECKED[kind])),
-    h("ul.rows", build.checks.map(checkRow)),
-  );
-}
-
-function checkRow(check) {
-  const { max_abs_error: error, first_departure: first } = check;
-  return h(
-    "li",
-    badge(check.status),
-    h("span.grow", `Sample ${check.sample} ${REFERENCES[check.reference] ?? "had no reference"}`),
-    h(
-      "span.dim",
-      check.checked,
-      error != null && ` · off by ${Number(error).toExponential(1)} at most`,
-    ),
-    check.detail && h("p.wide", check.detail),
-    first &&
-      h("div.wide", reasonView(`First differs at ${format.place(first)}: ${first.message}`, first)),
-  );
-}
-
 function downloadsCard(build) {
   if (build.evicted) {
     const advice = "Its files were removed to keep the store within its limit. Build it again.";
@@ -201,7 +172,11 @@ function downloadsCard(build) {
   const sizes = new Map(build.files.map((file) => [file.name, file.bytes]));
   const samples = [...sizes.keys()].flatMap((name) => name.match(/^sample-(\d+)\.npz$/)?.[1] ?? []);
   const engineBytes = build.files.find((file) => file.name.endsWith(".engine"))?.bytes;
-  const built = build.status === "succeeded";
+  const built = sizes.has("manifest.json");
+  const warning =
+    built &&
+    build.status === "failed" &&
+    h("p.note", badge("failed"), " These files failed their check, and were kept as you asked.");
   const rows = [
     built && isOneEngine(build) && row("Engine", "/engine", "for TensorRT's runtime", engineBytes),
     built && row("Bundle", "/bundle", "the manifest and every segment"),
@@ -224,7 +199,7 @@ function downloadsCard(build) {
         ),
       ),
   ].filter(Boolean);
-  return rows.length > 0 && card("Downloads", h("ul.rows", rows));
+  return rows.length > 0 && card("Downloads", warning, h("ul.rows", rows));
 }
 
 function repeatCard(build) {

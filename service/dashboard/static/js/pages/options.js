@@ -12,6 +12,15 @@ export function optionsForm() {
   precision.onchange();
   const target = h("select");
   const check = h("input", { type: "checkbox" });
+  const keepF64 = h("input", { type: "checkbox" });
+  const keepFailed = h("input", { type: "checkbox" });
+  const [rtol, atol] = [0, 1].map(() =>
+    h("input", { type: "number", min: 0, step: "any", placeholder: "judged by rounding error" }),
+  );
+  const thresholds = validated(
+    h("input", { placeholder: "out0:min_cosine=0.999, max_abs_error=0.1", spellcheck: "false" }),
+    readThresholds,
+  );
   const single = h("input", { type: "checkbox" });
   const weights = h("input", { type: "file", name: "weights" });
   const samples = h("input", { type: "file", multiple: true, accept: ".npz" });
@@ -35,6 +44,11 @@ export function optionsForm() {
       h("label.field", "Weights (.safetensors or .npz)", weights),
       h("label.field", "Samples (.npz)", samples),
       h("label.field", "Labels", labels),
+      h("label.field", "Relative tolerance of the check", rtol),
+      h("label.field", "Absolute tolerance of the check", atol),
+      h("label.field", "Thresholds of the check", thresholds),
+      h("label.check", keepFailed, "Keep the engine if its check fails"),
+      h("label.check", keepF64, "Run f64 in XLA, and never narrow it"),
       h("label.field", "Other options, as JSON", more),
     ),
   );
@@ -71,7 +85,14 @@ export function optionsForm() {
         activations: half.checked ? "half" : "fp32",
         keep_fp32: listed(kept.value),
       };
-      return { backend, gpu, precision: precision.value, ...mixed, check: check.checked };
+      const gate = {
+        rtol: rtol.value ? rtol.valueAsNumber : null,
+        atol: atol.value ? atol.valueAsNumber : null,
+        thresholds: thresholds.validity.valid ? readThresholds(thresholds.value) : {},
+        keep_failed: keepFailed.checked,
+      };
+      const numerics = { precision: precision.value, ...mixed, keep_f64: keepF64.checked };
+      return { backend, gpu, ...numerics, check: check.checked, ...gate };
     },
   };
 }
@@ -103,6 +124,16 @@ function readObject(text) {
     throw new Error("Write a JSON object.");
   }
   return given;
+}
+
+function readThresholds(text) {
+  const limits = new Map();
+  for (const item of listed(text)) {
+    const [, output = "*", name, limit] = item.match(/^(?:([\w.*]+):)?(\w+)\s*=\s*(.+)$/) ?? [];
+    if (!Number.isFinite(Number(limit))) throw new Error("Write them as out0:min_cosine=0.999.");
+    limits.set(output, { ...limits.get(output), [name]: Number(limit) });
+  }
+  return Object.fromEntries(limits);
 }
 
 function readLabels(text) {

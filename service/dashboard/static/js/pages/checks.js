@@ -1,0 +1,58 @@
+// A build's checks: the verdict on each sample, and the figures of each output.
+
+import { h } from "../dom.js";
+import * as format from "../format.js";
+import { reasonView } from "../problems.js";
+import { badge, card, empty, table } from "../widgets.js";
+
+const CHECKED = {
+  network: "Network checked: TensorRT's network definition was simulated. The engine was not run.",
+  engine: "Engine checked: it was run on a GPU.",
+};
+const REFERENCES = { sample: "against its expected outputs", xla: "against XLA" };
+const TITLES = ["Output", "Largest error", "Relative error", "Module's own", "Cosine", "Top-k"];
+
+export function checksCard(build) {
+  if (!build.checks.length) {
+    const how = ["Send samples, or set the option ", h("code", "check"), ", to compare outputs."];
+    return build.status === "succeeded" && card("Checks", empty("Not checked", h("p", how)));
+  }
+  const notes = new Set(build.checks.flatMap((check) => [CHECKED[check.checked], ...check.notes]));
+  return card(
+    "Checks",
+    [...notes].map((note) => h("p.note", note)),
+    h("ul.rows", build.checks.map(checkRow)),
+  );
+}
+
+function checkRow(check) {
+  const reference = REFERENCES[check.reference] ?? "had no reference";
+  const located = (what, cause) =>
+    cause &&
+    h("div.wide", reasonView(`First ${what} at ${format.place(cause)}: ${cause.message}`, cause));
+  return h(
+    "li",
+    badge(check.verdict),
+    h("span.grow", `Sample ${check.sample} ${reference}`),
+    h("span.dim", check.inputs),
+    check.detail && h("p.wide", check.detail),
+    located("overflows", check.first_overflow),
+    located("differs", check.first_departure),
+    check.outputs.length > 0 && h("div.wide.figures", table(TITLES, check.outputs.map(figures))),
+  );
+}
+
+/** An infinite error arrives as the string "Infinity". */
+const error = (given) =>
+  given == null ? "" : Number.isFinite(Number(given)) ? Number(given).toExponential(1) : "infinite";
+
+const figures = (output) => [
+  [h("code", output.name), output.verdict !== "passed" && [" ", badge(output.verdict)]],
+  error(output.max_abs_error),
+  error(output.relative_error),
+  error(output.rounding_error),
+  output.cosine == null ? "" : Number(output.cosine).toFixed(6),
+  output.top_k_agreement == null
+    ? ""
+    : `${format.percent(Number(output.top_k_agreement))} of top ${output.top_k}`,
+];
