@@ -2,13 +2,14 @@
 
 import re
 
+import numpy as np
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
 from hlo2trt.runner.xla import specialized
-from plan.stablehlo.attributes import printed_tensor, tensor_types
+from plan.stablehlo.attributes import python_value
 
 _FLOAT = re.compile(r"(?<=[<x])(?:bf16|f16|f32)(?=>)")
 _CONSTANT = re.compile(r"%(\w+) = (stablehlo\.constant .* : (tensor<\w+>))( loc\(.*\))?$")
@@ -37,4 +38,4 @@ def interpreted(text, arrays):
         module = ir.Module.parse(static)
         PassManager.parse(_ONLY_STABLEHLO).run(module.operation)
         results = stablehlo.eval_module(module, [*map(mlir.ir_attribute, arrays)])
-        return [printed_tensor(str(x), *tensor_types(x.type)) for x in results]
+        return [np.array(python_value(x, blob=None)) for x in results]

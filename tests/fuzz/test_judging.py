@@ -4,8 +4,10 @@ import pytest
 
 from hlo2trt.runner.xla import XlaProgram
 from tests.fuzz.judging import Judge
+from tests.fuzz.operations import DTYPES
 from tests.fuzz.programs import Program
-from tests.harness import as_text, normal, one_op
+from tests.fuzz.references import interpreted
+from tests.harness import as_text, assert_same, normal, one_op, small
 
 
 @pytest.mark.parametrize(
@@ -28,3 +30,9 @@ def test_the_interpreter_decides_where_xla_departs_from_the_spec():
     judge = Judge(Program(text, [[x, x]], {}))
     assert judge.fault(0, [x + x]) and judge.interpreter_agrees(0, [x + x])
     assert not judge.interpreter_agrees(0, XlaProgram(text.encode())([x, x]))
+
+
+@pytest.mark.parametrize("dtype", sorted(set(DTYPES)))
+def test_the_interpreter_takes_and_gives_every_type(dtype):
+    x = small(2, 60, dtype=dtype, low=-3, high=3)
+    assert_same(interpreted(as_text(lambda x: (x.T, x[0, 0]), x), [x]), [x.T, x[0, 0]], rtol=0)
