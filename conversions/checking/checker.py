@@ -48,7 +48,7 @@ class Checker:
             model = simulated(self._source, self._planned)
             inputs, outputs = run_sample(model, program, index, arrays)
         except Error as error:
-            if not (sample.values and self._may_refuse_random_inputs(error)):
+            if not (sample.values and self._is_of_the_inputs(error, arrays)):
                 raise
             self._too_slow = error if isinstance(error, LimitExceededError) else None
             return _concluded(check, "inconclusive", f"The plan could not run: {error}"), {}
@@ -94,11 +94,15 @@ class Checker:
         used = [*{x.dtype for x in values}, *([asked] if asked else [])]
         return next((half for half in (BF16, F16) if half in used), None)
 
-    def _may_refuse_random_inputs(self, error: Error) -> bool:
-        """They may loop for ever, pass a bound, or break a promise that indices are unique."""
-        promises = any(op.attrs.get("unique_indices") for op in self._ops)
-        return promises or isinstance(
-            error, InvalidInputError | LimitExceededError | UnsupportedError
+    def _is_of_the_inputs(self, error: Error, inputs: Arrays) -> bool:
+        """Random ones may loop for ever, pass a bound, repeat an index or not fit together."""
+        return (
+            isinstance(error, InvalidInputError | LimitExceededError | UnsupportedError)
+            or (
+                "is repeated" in error.detail
+                and any(x.attrs.get("unique_indices") for x in self._ops)
+            )
+            or self._references.refuses(inputs)
         )
 
     def _excuse(self, check: Check, sample: Sample) -> str | None:

@@ -97,8 +97,18 @@ class References:
             outputs = self._try("interpreter", inputs)
             return self.uploaded, outputs, f"{refusal}, so StableHLO's interpreter ran it."
         except NoReferenceError:
+            if "xla" in self._proven:  # so it is these inputs that it does not take
+                raise NoReferenceError(refusal) from None
             note = f"{refusal}. The reference shares our reading and lowering of it."
             return self._lowering, self._lowering("xla", inputs), note
+
+    def refuses(self, inputs: Arrays) -> bool:
+        """Whether the module, which has run on other inputs, does not run on these."""
+        try:
+            self._try("xla", inputs)
+        except NoReferenceError:
+            return "xla" in self._proven
+        return False
 
     def _try(self, way: Way, inputs: Arrays) -> Arrays:
         if way in self._refusals:

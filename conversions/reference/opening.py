@@ -13,6 +13,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 
 from conversions.reference import mlir
 from conversions.reference.requests import NoReferenceError, Upload
+from conversions.reference.spec import hold_to_the_spec
 from plan.graph.types import Array
 from plan.stablehlo import attributes, legacy, resources
 from plan.stablehlo.context import new_context
@@ -55,7 +56,7 @@ def opened(upload: Upload) -> Opened:
                 raise NoReferenceError(f"it has {op.name}, which is not StableHLO")
         count = len(mlir.arguments_of(mlir.main_of(module)))
         weights = _hoist_weights(module)
-        _hold_to_the_spec(module)
+        hold_to_the_spec(module)
         if "!quant.uniform" in str(module):
             mlir.run_passes(module, _DEQUANTIZE)
         return Opened(bytes(bytecode(module)), range(count) if kept is None else kept, weights)
@@ -170,12 +171,3 @@ def _is_weight(constant: Any) -> bool:
     if attributes.resource_key(value):
         return True
     return math.prod(constant.result.type.shape) > _LARGEST_KEPT and not value.is_splat
-
-
-def _hold_to_the_spec(module: Any) -> None:
-    for op in mlir.walk(module.operation):
-        if op.name == "stablehlo.add" and mlir.element(op.result.type) == "i1":
-            with ir.InsertionPoint(op):  # XLA's CPU backend would take XOR
-                mlir.replace(op, mlir.make("or", op.result.type, *op.operands))
-        elif op.name == "stablehlo.sort":  # of the orders that are allowed, the one we promise
-            op.attributes["is_stable"] = ir.BoolAttr.get(True)

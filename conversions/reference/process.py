@@ -1,6 +1,7 @@
 """The handle on the reference's process, which is apart since XLA can abort or hang."""
 
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -17,8 +18,11 @@ from plan.limits import Limits, private_bytes
 Remote = Callable[[Way, Sequence[Array]], list[Array]]
 
 _TICK_SECONDS = 0.05
-# By default XLA leaves out roundings that the module spells out.
-_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_allow_excess_precision=false"}
+# By default XLA leaves out roundings that the module spells out. With a fused multiply-add, a
+# large x * scale less its own maximum is not 0, and a softmax of it gives NaN.
+_FLAGS = ["--xla_allow_excess_precision=false"]
+_FLAGS += ["--xla_cpu_max_isa=AVX"] * (platform.machine() == "x86_64")
+_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": " ".join(_FLAGS)}
 
 
 class _Process:

@@ -55,16 +55,17 @@ class Program:
         with new_context(), ir.Location.unknown():
             module = ir.Module.parse(specialized(self._opened.bytecode, arrays))
             ops = list(mlir.walk(module.operation))
-            # It would abort on either.
+            # It would abort on any of these.
             if any(op.name == "stablehlo.custom_call" for op in ops):
                 raise NoReferenceError("it has custom calls")
             if any("?" in str(x.type) for op in ops for x in op.results):
                 raise NoReferenceError("it has sizes that depend on data")
+            if any(
+                "complex" in str(x.type) for x in mlir.ops_in(mlir.main_of(module))[-1].operands
+            ):
+                raise NoReferenceError("it has complex results")
             if len(ops) * max((array.size for array in arrays), default=1) > _MOST_INTERPRETED:
                 raise NoReferenceError("it is too large")
             mlir.run_passes(module, "func.func(chlo-legalize-to-stablehlo)")
             results = stablehlo.eval_module(module, [*map(ir_attribute, arrays)])
-            return [
-                np.array(attributes.printed_tensor(str(x), *attributes.tensor_types(x.type)))
-                for x in results
-            ]
+            return [np.array(attributes.dense_tensor(x)) for x in results]

@@ -85,13 +85,17 @@ def python_value(attr: Any, blob: Callable[[str], memoryview]) -> Any:
     if isinstance(attr, ir.DictAttr):
         return {item.name: python_value(item.attr, blob) for item in attr}
     if isinstance(attr, ir.DenseElementsAttr):
-        (type,) = tensor_types(attr.type)
-        if type.dtype.kind in "biuf" and type.dtype.isbuiltin == 1 and type.size:
-            return np.asarray(memoryview(attr)).view(type.dtype).reshape(attr.type.shape)
-        if math.prod(attr.type.shape) > _MOST_PRINTED and not attr.is_splat:
-            return _of_bytecode(attr, type.dtype)
-        return printed_tensor(str(attr), type)
+        return dense_tensor(attr)
     return _of_resource(attr, blob) if resource_key(attr) else Verbatim(str(attr))
+
+
+def dense_tensor(attr: Any) -> Array:
+    (type,) = tensor_types(attr.type)
+    if type.dtype.kind in "biuf" and type.dtype.isbuiltin == 1 and type.size:
+        return np.asarray(memoryview(attr)).view(type.dtype).reshape(attr.type.shape)
+    if math.prod(attr.type.shape) > _MOST_PRINTED and not attr.is_splat:
+        return _of_bytecode(attr, type.dtype)
+    return printed_tensor(str(attr), type)
 
 
 def resource_key(attr: Any) -> str | None:

@@ -9,7 +9,7 @@ from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
 from hlo2trt.runner.xla import specialized
-from plan.stablehlo.attributes import python_value
+from plan.stablehlo.attributes import dense_tensor
 
 _FLOAT = re.compile(r"(?<=[<x])(?:bf16|f16|f32)(?=>)")
 _CONSTANT = re.compile(r"%(\w+) = (stablehlo\.constant .* : (tensor<\w+>))( loc\(.*\))?$")
@@ -38,4 +38,4 @@ def interpreted(text, arrays):
         module = ir.Module.parse(static)
         PassManager.parse(_ONLY_STABLEHLO).run(module.operation)
         results = stablehlo.eval_module(module, [*map(mlir.ir_attribute, arrays)])
-        return [np.array(python_value(x, blob=None)) for x in results]
+        return [np.array(dense_tensor(x)) for x in results]

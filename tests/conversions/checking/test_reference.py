@@ -87,6 +87,26 @@ def test_booleans_add_as_the_spec_says_and_not_as_xla_does():
     assert_independent(check_of(one_op("add", ["tensor<2xi1>"] * 2), {"in0": both, "in1": both}))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["maximum", "minimum", "clamp"])
+def test_the_imaginary_part_breaks_ties(name):
+    count = 3 if name == "clamp" else 2
+    given = {f"in{i}": 1 + 1j * x for i, x in enumerate(normal(count, 16))}
+    assert_independent(check_of(one_op(name, ["tensor<16xcomplex<f32>>"] * count), given))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", ["3", "?"])
+def test_a_complex_clamp_may_have_scalar_bounds(size):
+    bound, tensor = "tensor<complex<f32>>", f"tensor<{size}xcomplex<f32>>"
+    given = [np.complex64(x) for x in (1 - 1j, [1 - 2j, 1, 1 + 2j], 1 + 1j)]
+    with Session(Limits()) as session:
+        run = running(session, one_op("clamp", [bound, tensor, bound], results=[tensor]))
+        assert run("xla", [*map(np.array, given)])[0].tolist() == [1 - 1j, 1, 1 + 1j]
+        with pytest.raises(NoReferenceError, match="complex results"):
+            run("interpreter", [*map(np.array, given)])
+
+
 def test_other_dialects_are_lowered_by_us_and_the_report_says_so():
     text = """func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
       %shape = shape.shape_of %x : tensor<?xf32> -> tensor<1xindex>
@@ -120,6 +140,16 @@ def test_the_interpreter_is_a_second_opinion():
     with Session(Limits()) as session:
         (result,) = running(session, RESOURCE.replace("forward", "main"))("interpreter", [X])
     assert result.tolist() == [5, -2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [bool, "int8", "float16", bf16])
+@pytest.mark.parametrize("size", [3, 200, 70_000])
+def test_the_interpreter_gives_results_of_any_type_and_size(dtype, size):
+    x = (normal(size) > 0).astype(dtype)
+    with Session(Limits()) as session:
+        (result,) = running(session, as_text(lambda x: x[::-1], x))("interpreter", [x])
+    assert (result.dtype, result.tolist()) == (x.dtype, x[::-1].tolist())
 
 
 @pytest.mark.slow

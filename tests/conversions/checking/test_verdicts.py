@@ -90,6 +90,36 @@ def test_random_inputs_on_which_a_loop_never_ends_are_inconclusive():
     assert set(verdicts(checks).values()) == {"inconclusive"}
 
 
+@pytest.mark.slow
+def test_random_indices_that_break_a_promise_of_uniqueness_are_inconclusive():
+    text = as_text(lambda x, at: x.at[at].set(x[:4], unique_indices=True), normal(8), small(4))
+    assert verdicts(checks_of(text))["zeros"] == "inconclusive"
+
+
+@pytest.mark.slow
+def test_a_corner_that_the_module_does_not_take_is_inconclusive():
+    text = """func.func @main(%x: tensor<?x2xf32>, %new: tensor<?xf32>) -> tensor<?x2xf32> {
+      %at = stablehlo.constant dense<1> : tensor<1xi32>
+      %y = "stablehlo.scatter"(%x, %at, %new) ({
+        ^bb0(%a: tensor<f32>, %b: tensor<f32>): stablehlo.return %b : tensor<f32>
+      }) {scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [0],
+          inserted_window_dims = [1], scatter_dims_to_operand_dims = [1]>
+      } : (tensor<?x2xf32>, tensor<1xi32>, tensor<?xf32>) -> tensor<?x2xf32>
+      return %y : tensor<?x2xf32> }"""
+    names = {"in0": ["rows", None], "in1": ["new"]}
+    found = verdicts(checks_of(text, dim_names=names, dims={"rows": "2:4", "new": "2:4"}))
+    assert found.pop("normal values at rows=2, new=4", "inconclusive") == "inconclusive"
+    assert set(found.values()) == {"passed"}
+
+
+@pytest.mark.slow
+def test_a_softmax_of_huge_scores_is_not_failed_for_a_fused_multiply_add():
+    text = as_text(
+        lambda x: jax.nn.softmax(x.astype("float32") * 1e8), x := normal(8, 64, dtype=bf16)
+    )
+    assert check_of(text, {"in0": x * 100}).verdict == "passed"
+
+
 def test_every_check_has_its_figures():
     want = X + f32([[0, 0, 1.5, 0], [0, 0, 0, 0]])
     (found,) = check_of(ABS, {"in0": X, "out0": want}, atol=2).outputs
