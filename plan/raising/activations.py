@@ -87,11 +87,7 @@ def _follows_a_layer(x: Value, steps: int) -> bool:
     return any(_follows_a_layer(operand, steps - 1) for operand in op.operands) if op else False
 
 
-def _can_clip(x: Value, limits: tuple[float, float]) -> bool:
-    return math.isfinite(sum(limits)) and _can_fuse(x)
-
-
-@rules.rewrites(clamped(value("x"), "limits"), when=_can_clip)
+@rules.rewrites(clamped(value("x"), "limits"), when=_can_fuse)
 def clip(x: Value, limits: tuple[float, float]) -> Value:
     note_nan("clip")
     return emit.op(o.Clip(*limits), x)

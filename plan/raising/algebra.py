@@ -67,7 +67,8 @@ class Form:
         """A coefficient such as 1 or 0.5 must be exact."""
         if self.terms.keys() != exact.terms.keys():
             return False
-        if self.curve and exact.curve:
+        if exact.curve:
+            assert self.curve
             (kind, argument), (wanted, exact_argument) = self.curve, exact.curve
             if kind is not wanted or not argument.is_rounding_of(exact_argument, dtype):
                 return False

@@ -79,7 +79,7 @@ def _positions(op: Op, after_softmax: bool) -> Sequence[int]:
     if op.is_a(o.Reshape, o.Transpose, o.Convert):
         return [0]
     if after_softmax:
-        weights = guarded_softmax(op.result) if op.is_a(o.Select) else None
+        weights = guarded_softmax(op.result)
         return [op.operands.index(weights)] if weights else [0] * (op.is_a(o.Softmax))
     if len({*op.operands}) < len(op.operands):
         return []
@@ -92,9 +92,8 @@ def _keeps_roundings(chain: Sequence[Link], result: DType) -> bool:
     Any other may be skipped only if it is no coarser than the result.
     """
     ops = [link.op for link in chain if not link.op.is_a(o.Move)]
-    softmax = next(at for at, op in enumerate(ops) if op.is_a(o.Softmax))
     return all(
-        op.result.dtype in (F32, result) or (at < softmax and not ops[at + 1].is_a(o.Convert))
+        op.result.dtype in (F32, result) or not ops[at + 1].is_a(o.Convert)
         for at, op in enumerate(ops)
         if op.is_a(o.Convert)
     )
@@ -121,8 +120,7 @@ def _raised(last: Op, chain: Sequence[Link], v: Value, *, transposed: bool) -> V
     if transposed:
         last_rows, summed, v = summed, last_rows, emit.move_axis(v, -1, -2)
     if (
-        not keys
-        or not leaves(columns) == leaves(summed) == keys
+        not leaves(columns) == leaves(summed) == keys
         or {*leaves(rows)} != {*leaves(last_rows)}
         or shape_of(last_batch) != last.result.shape[:-2]
         or len(leaves(*layouts[0])) > _MOST_FACTORS

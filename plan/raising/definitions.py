@@ -143,8 +143,9 @@ def cumulative_sum(op: Op[o.CumulativeSum], x: Value) -> Value:
 @defines(o.Resize)
 def resize(op: Op[o.Resize], x: Value) -> Value:
     for axis, (old, new) in enumerate(zip(x.shape, op.result.shape)):
-        if old == new or not isinstance(old, int) or not isinstance(new, int):
+        if old == new:
             continue
+        assert isinstance(old, int) and isinstance(new, int)
         if op.kind.mode == "nearest":
             x = emit.take(x, emit.iota(new) / (new // old), axis)
         else:

@@ -24,7 +24,7 @@ class Role(Enum):
 
 @rules.on(o.Reduce)
 def argmax(op: Op[o.Reduce], *operands: Value) -> Sequence[Value] | None:
-    if len(operands) != 4 or len(op.kind.axes) != 1 or not _only_orders(op.regions[0]):
+    if len(op.kind.axes) != 1 or not _only_orders(op.regions[0]):
         return None
     (x, places, lowest, first), (axis,) = operands, op.kind.axes
     if first.scalar != 0 or x.dtype.kind == "c" or not counts_along(places, axis):
@@ -41,7 +41,7 @@ def _only_orders(body: Region) -> bool:
     roles: dict[Value, Role | None] = dict(zip(body.arguments, [value, Role.PLACE] * 2))
     for op in body.ops:
         roles[op.result] = _role(op, [*map(roles.get, op.operands)])
-    return [*map(roles.get, body.results)] == [value, Role.PLACE] and not body.captures
+    return [*map(roles.get, body.results)] == [value, Role.PLACE]
 
 
 def _role(op: Op, operands: list[Role | None]) -> Role | None:

@@ -34,8 +34,7 @@ def _one_for_each_block(scale: Value) -> Value | None:
 def _before_repeats(scale: Value) -> Value | None:
     """NumPy's `repeat` is a broadcast, then a reshape that puts the repeats innermost."""
     merged = scale.made_by(o.Reshape)
-    spread = merged.operands[0].made_by(o.Broadcast) if merged else None
-    if not merged or not spread or spread.operands[0].array is None:
+    if not merged or not (spread := merged.operands[0].made_by(o.Broadcast)):
         return None
     layout = layout_of(spread.result.shape)
     if (target := followed(layout, [merged])) is None:

@@ -24,7 +24,7 @@ def _clamps(x: Value) -> Iterator[tuple[Value, float, float]]:
         yield clip.operands[0], clip.kind.low, clip.kind.high
     for bound in _CLAMPS.matches(x, {}):
         low, high = bound.get("low", 0.0), bound["high"]
-        if x.dtype.kind != "c" and low <= high:
+        if low <= high:
             yield bound["held"], low, high
 
 

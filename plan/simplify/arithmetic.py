@@ -47,7 +47,7 @@ def identity_element(op: Op[o.Commutative], a: Value, b: Value) -> Value | None:
         return a
     if a.dtype.kind == "c" and not op.is_a(o.Add):
         return None
-    return a if b.scalar is not None and b.scalar == op.kind.identity(a.dtype) else None
+    return a if b.scalar == op.kind.identity(a.dtype) else None
 
 
 @rules.on(o.Subtract, o.ShiftLeft, o.ShiftRight, o.ShiftRightSigned)

@@ -116,11 +116,8 @@ class Rebuild:
         regions = [self._region(*pair) for pair in zip(op.regions, ranges)]
         builder.origin = op.origin
         operands = [*map(self.read, op.operands)]
-        if (
-            isinstance(kind, _TYPED)
-            and (type := self._retype(op.results[-1].type)).dtype != kind.dtype
-        ):
-            kind = replace(kind, dtype=type.dtype)
+        if isinstance(kind, _TYPED):
+            kind = replace(kind, dtype=self._retype(op.results[-1].type).dtype)
         results = builder.emit(kind, operands, regions)
         if op.is_a(o.While):
             for result, interval in zip(results, ranges[0]):

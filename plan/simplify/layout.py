@@ -25,6 +25,10 @@ def unbroadcast(x: Value) -> Value:
     return x
 
 
+def _unreshaped(x: Value) -> Value:
+    return moved.operands[0] if (moved := x.made_by(o.Reshape)) else x
+
+
 def regrouped(part: Shape, whole: Shape, target: Shape) -> Shape | None:
     """The shape that `part` takes when `whole`, which it broadcasts to, is reshaped to `target`."""
     runs: list[tuple[bool, Dim]] = []  # of axes that `part` has in full, or lacks
@@ -39,7 +43,7 @@ def regrouped(part: Shape, whole: Shape, target: Shape) -> Shape | None:
         if size == 1:
             shape.append(1)
             continue
-        if not runs or size == 0 or runs[0][1] % size != 0:
+        if not runs or runs[0][1] % size != 0:
             return None
         kept, left = runs[0][0], runs[0][1] // size
         shape.append(size if kept else 1)
@@ -61,7 +65,7 @@ def reshape_afterwards(op: Op, *operands: Value) -> Value | None:
         return None
     before, moved = lead.operands[0].shape, []
     for x in operands:
-        source = x.op.operands[0] if x.op and x.made_by(o.Reshape) else x
+        source = _unreshaped(x)
         wanted = regrouped(x.shape, shape, before)
         if wanted is None or not (
             source.shape == wanted or x.array is not None or x.type.size == 1
@@ -118,7 +122,7 @@ def reverse_of_broadcast(op: Op[o.Reverse], x: Value) -> Value | None:
 @rules.on(o.Slice)
 def merge_slices(op: Op[o.Slice], x: Value) -> Value | None:
     starts, strides, shape = op.kind.starts, op.kind.strides, op.result.shape
-    if shape == x.shape and all(start == 0 for start in starts):
+    if shape == x.shape:
         return x
     if first := x.made_by(o.Slice):
         steps = first.kind.strides
@@ -153,7 +157,7 @@ def needless_padding(op: Op[o.Pad], x: Value, filler: Value) -> Value | None:
         return emit.broadcast(filler, shape)
     amounts = static([*low, *(out - size - at for out, size, at in zip(shape, x.shape, low))])
     if amounts is not None and all(amount <= 0 for amount in amounts):
-        return emit.strided(x, [-at for at in low], shape, [1] * x.rank) if x.rank else x
+        return emit.strided(x, [-at for at in low], shape, [1] * x.rank)
     return None
 
 
@@ -262,5 +266,5 @@ def leave_batches_unmerged(op: Op[o.MatMul], a: Value, b: Value) -> Value | None
 
 def _batches(x: Value) -> Value:
     """The tensor that `x` is with its batch axes merged, or else `x`."""
-    source = x.op.operands[0] if x.op and x.made_by(o.Reshape) else x
+    source = _unreshaped(x)
     return source if source.rank > x.rank > 2 and source.shape[-2:] == x.shape[-2:] else x

@@ -22,31 +22,30 @@ def one_row_only(op: Op[o.Slice], x: Value) -> Value | None:
     return _row(x, axis, starts[axis], _MOST_OPS)
 
 
-def _is_row_wise(x: Value, axis: int) -> bool:
-    """Whether nothing else reads `x`, and each of its rows comes from that row of its operands."""
-    if not x.op or emit.is_shared(x) or axis == x.rank - 1:
-        return False
-    if isinstance(x.op.kind, o.Norm):
-        return axis not in x.op.kind.axes
-    return x.op.is_a(o.Elementwise) or x.op.is_a(o.MatMul)
+def _row_wise(x: Value, axis: int) -> Op | None:
+    """Its op, if nothing else reads `x` and each row comes from that row of the operands."""
+    op = x.made_by(o.Norm, o.Elementwise, o.MatMul)
+    if not op or emit.is_shared(x) or axis == x.rank - 1:
+        return None
+    return None if isinstance(op.kind, o.Norm) and axis in op.kind.axes else op
 
 
 def _has_heavy_op(x: Value, axis: int, ops: int = 6) -> bool:
     """A product or a norm. The builder fuses a slice with the elementwise ops before it."""
-    if not x.op or not ops or not _is_row_wise(x, axis):
+    if not ops or not (op := _row_wise(x, axis)):
         return False
-    if not x.op.is_a(o.Elementwise):
+    if not op.is_a(o.Elementwise):
         return True
-    return any(_has_heavy_op(y, axis, ops - 1) for y in x.op.operands)
+    return any(_has_heavy_op(y, axis, ops - 1) for y in op.operands)
 
 
 def _row(x: Value, axis: int, start: Dim, ops: int) -> Value:
     if x.shape[axis] == 1:
         return x
-    if not x.op or not ops or not _is_row_wise(x, axis):
+    if not ops or not (op := _row_wise(x, axis)):
         active.get().readers[x] += 2  # so that the rule stops here
         return emit.narrow(x, axis, start, 1)
-    op, builder = x.op, active.get()
+    builder = active.get()
     count = 1 if op.is_a(o.MatMul) and axis == x.rank - 2 else len(op.operands)
     operands = [*(_row(y, axis, start, ops - 1) for y in op.operands[:count]), *op.operands[count:]]
     reader, builder.origin = builder.origin, op.origin

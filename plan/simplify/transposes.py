@@ -37,7 +37,7 @@ def through_elementwise(op: Op, *operands: Value) -> Value | None:
 @sinking.on(o.Pad, o.Concatenate, o.Resize, o.ReduceWindow, o.AveragePool)
 @sinking.on(o.Mean, o.Reduce, o.LayerNorm, o.Quantize, o.Dequantize)
 def through_axis_ops(op: Op, *operands: Value) -> Value | None:
-    if len(op.results) > 1 or not operands[0].made_by(o.Transpose):
+    if not operands[0].made_by(o.Transpose):
         return None
     if not (found := _untransposed(operands, None)):
         return None

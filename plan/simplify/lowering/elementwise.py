@@ -47,7 +47,7 @@ def stored_once(at: Lowering, array: Array, *, or_transposed: bool = False) -> A
         return array
     if (earlier := _earlier(at, array)) is not None:
         return earlier
-    if or_transposed and array.ndim == 2 and (earlier := _earlier(at, array.T)) is not None:
+    if or_transposed and (earlier := _earlier(at, array.T)) is not None:
         return earlier.T
     at.weights.setdefault(_outline(array), []).append(array)
     return array
@@ -190,8 +190,6 @@ def rng(at: Lowering, op: Written, a: Value, b: Value, shape: Value) -> Value:
 
 @lowers("rng_bit_generator")
 def rng_bit_generator(at: Lowering, op: Written, state: Value) -> list[Value]:
-    if UNKNOWN in op.results[1].shape:
-        raise at.refuse("nothing says the size of its result")
     return random_bits(op, state, op.results[1].shape)
 
 

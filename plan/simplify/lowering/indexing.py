@@ -95,8 +95,7 @@ def gather(
     taken = emit.take(table, index, len(before))
     have = [label for label in before + batch_labels + axes + after if size_of[label] != 1]
     order = [have.index(label) for label in wanted if label in have]
-    if order != sorted(order):
-        taken = emit.transpose(emit.reshape(taken, [size_of[label] for label in have]), order)
+    taken = emit.transpose(emit.reshape(taken, [size_of[label] for label in have]), order)
     return emit.reshape(taken, [size_of[label] for label in wanted])
 
 

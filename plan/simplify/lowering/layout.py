@@ -18,8 +18,6 @@ def result_shape(at: Lowering, op: Written, sizes: Value | None) -> Shape:
     if sizes is None:
         raise at.refuse("its result has a dynamic size that nothing gives")
     found = at.sizes(sizes)
-    if len(found) != len(written):
-        raise at.invalid(f"gets {len(found)} sizes for a result of rank {len(written)}")
     for size, declared in zip(found, written):
         at.require_equal(size, size if declared == UNKNOWN else declared)
         require_size(at, size)

@@ -70,7 +70,8 @@ class Measurements:
         if not is_whole(value.dtype):
             return None
         span, count = active.get().facts.ranges[value], product(value.shape)
-        if not isinstance(count, int) or (span.magnitude > _LARGEST_SIZE and not tentative):
+        assert isinstance(count, int)
+        if span.magnitude > _LARGEST_SIZE and not tentative:
             return None
         names = [f"_size{len(self.sources) + index}" for index in range(count)]
         self.declare(value, tuple(variable(name, span.lo, span.hi) for name in names), names)

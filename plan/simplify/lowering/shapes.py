@@ -61,7 +61,7 @@ def _size_quotient(at: Lowering, a: Value, b: Value) -> Value | None:
     ):
         return None
     exact = dividend[0] % divisor[0] == 0
-    if not exact and (twins := _twins(dividend[0], divisor[0])):
+    if twins := _twins(dividend[0], divisor[0]):
         at.require_equal(*twins)
     return emit.full((), dividend[0] // (divisor[0] if exact else maximum(divisor[0], 1)), a.dtype)
 
