@@ -204,6 +204,9 @@ test_reductions = table(
             i32([2]),
         ),
         "from another number": case(lambda v: lax.reduce(v, f32(1), lax.max, [0]), V * 0.1),
+        "in a type with no infinity": case(
+            lambda v: lax.reduce(v, v.dtype.type(0.5), lax.max, [0]), V.astype(jnp.float8_e4m3fn)
+        ),
         "of complex numbers": case(
             lambda z: lax.reduce(z, np.complex64(2), lax.mul, [0]),
             np.complex64([1j, 2 + 1j]),
