@@ -45,11 +45,10 @@ def test_a_slice_of_a_shared_weight_is_a_view(builder):
     assert np.shares_memory(emit.op(o.Slice((50, 100), (0, 0), (1, 1)), weight).array, array)
 
 
-@pytest.mark.parametrize(("scales", "gathers"), [((1, 1), 0), ((4, 1), 0), ((2, 6), 1)])
-def test_only_the_scales_of_blocks_are_spelt_out(builder, scales, gathers):
-    operands = given(4, 6, dtype=np.int8), given(*scales)
-    definitions.dequantize(Op(o.Dequantize(F32), operands), *operands)
-    assert sum(op.is_a(o.Gather) for op in builder.ops) == gathers
+@pytest.mark.parametrize(("scales", "is_kept"), [((1, 1), True), ((4, 1), True), ((2, 6), False)])
+def test_only_the_scales_of_blocks_are_spelt_out(scales, is_kept):
+    scale = given(*scales)
+    assert (definitions._scale_everywhere(scale, (4, 6)) is scale) == is_kept
 
 
 @pytest.mark.parametrize(("dtype", "is_clamped"), [(F8, True), (np.dtype(np.int8), False)])
