@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from hlo2trt.runner.xla import XlaProgram
-from tests.fuzz.references import interpreted, widened
+from tests.fuzz.references import interpreted, widened, without_algorithms
 
 _LAST_PLACES = {"float32": 16, "float16": 2, "bfloat16": 2}
 """What any result may be off by. In f32, two right implementations of a function differ by some."""
@@ -15,7 +15,7 @@ _NEIGHBOURS, _MARGIN = 12, 4
 
 class Judge:
     def __init__(self, program):
-        self._program, self._xla = program, XlaProgram(program.text.encode())
+        self._program, self._xla = program, _in_xla(program.text)
         self._expected = [self._xla(sample) for sample in program.samples]
 
     def fault(self, index, results):
@@ -49,7 +49,7 @@ class Judge:
         return self._compiled(self._program.yardstick)
 
     def _compiled(self, text):
-        return self._xla if text == self._program.text else XlaProgram(text.encode())
+        return self._xla if text == self._program.text else _in_xla(text)
 
     def _widened(self, index):
         x, mask = self._program.samples[index]
@@ -88,6 +88,10 @@ class Judge:
         place = float(info.eps) * (abs(want) + _typical(want)) + float(info.smallest_subnormal)
         allowed = _LAST_PLACES[self._program.rounding] * np.where(np.isfinite(want), place, 0)
         return allowed if error is None else allowed + _MARGIN * np.maximum(error, _typical(error))
+
+
+def _in_xla(text):
+    return XlaProgram(without_algorithms(text).encode())
 
 
 def _typical(x):

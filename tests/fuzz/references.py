@@ -27,9 +27,14 @@ def widened(text, element):
             name, constant, type, _ = found.groups()
             conversion = f"stablehlo.convert %narrow_{name} : ({type}) -> {retyped(type)}"
             return f"%narrow_{name} = {constant}\n%{name} = {conversion}"
-        return re.sub(r"algorithm = <[^>]*>", "precision = [DEFAULT, DEFAULT]", retyped(line))
+        return retyped(line)
 
-    return "\n".join(map(line_in, text.splitlines()))
+    return "\n".join(map(line_in, without_algorithms(text).splitlines()))
+
+
+def without_algorithms(text):
+    """JAX's attention names one that only repeats its types, and XLA's CPU backend may lack it."""
+    return re.sub(r"algorithm = <[^>]*>", "precision = [DEFAULT, DEFAULT]", text)
 
 
 def interpreted(text, arrays):

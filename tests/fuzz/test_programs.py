@@ -16,3 +16,7 @@ def test_the_engine_the_fallback_and_the_ranges_agree_with_xla(worker, seed):
     if kind == "xla":
         pytest.skip(f"XLA's fault: {detail}")
     assert kind == "right", detail
+
+
+def test_attention_whose_algorithm_xla_lacks_is_still_judged(worker):
+    assert worker.verdict(109270, thorough=False).kind == "right"
