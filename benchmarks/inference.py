@@ -6,10 +6,10 @@ from statistics import median
 
 import numpy as np
 
-from conversions.backends import backend
 from hlo2trt.options import Options
-from hlo2trt.runner import cuda
+from hlo2trt.runner import buffers, cuda
 from hlo2trt.runner.engine import Engine
+from hlo2trt_conversions.network.backends import backend
 
 WARM_UP_CALLS, TIMED_CALLS = 20, 100
 
@@ -22,7 +22,7 @@ def milliseconds(file: Path, options: Options) -> float:
     """The median call at the profile's `opt` shapes, with inputs and outputs on the device."""
     tool, serialized = backend(options.backend), file.read_bytes()
     engine, times = Engine(tool.trt, serialized, tool.target(options)), []
-    inputs = {name: cuda.to_device(x, 0) for name, x in _inputs(serialized, options).items()}
+    inputs = {name: buffers.to_device(x, 0) for name, x in _inputs(serialized, options).items()}
     for _ in range(WARM_UP_CALLS + TIMED_CALLS):
         began = time.perf_counter()
         engine(inputs, 0)  # It returns when the GPU has finished.

@@ -18,10 +18,10 @@ import hlo2trt
 from benchmarks import routes
 from benchmarks.measuring import MB, in_child, print_machine, print_table, verdict
 from benchmarks.models.folder import MODULE, SAMPLE
-from conversions import kernels
-from conversions.backends import backend
-from conversions.simulator import simulate
 from hlo2trt.kernels import KernelReport, KernelTotals
+from hlo2trt_conversions.driver import kernels
+from hlo2trt_conversions.network.backends import backend
+from hlo2trt_conversions.simulator import simulate
 from tests.service.harness import Deployment
 
 

@@ -15,11 +15,12 @@ from pathlib import Path
 
 from benchmarks import graphs
 from benchmarks.measuring import in_child, print_machine, print_table, verdict
-from conversions import backends, compiler, planning, reporting
 from hlo2trt.options import Options
-from plan.program import optimise
-from plan.segmentation.segments import with_copies
-from service.builder.child import STACK_BYTES
+from hlo2trt_conversions.driver import compiler, planning, reporting
+from hlo2trt_conversions.network import backends
+from hlo2trt_plan.pipeline import optimise
+from hlo2trt_plan.segmentation.segments import with_copies
+from hlo2trt_service.builder.child import STACK_BYTES
 
 GRAPHS = {each.__name__: each for each in (graphs.transformer, graphs.chain, graphs.fallbacks)}
 STAGES = ("Read", "Plan", "Convert", "Report")

@@ -12,9 +12,9 @@ from typing import Any
 
 from benchmarks.measuring import in_child, request_engine
 from benchmarks.models.folder import HALF_TWIN, MODULE, SHAPES, TWIN
-from conversions.backends import Backend, backend
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
+from hlo2trt_conversions.network.backends import Backend, backend
 from tests.service.harness import Deployment
 
 _HALF = {"precision": "fp16", "activations": "half"}

@@ -24,7 +24,7 @@ import sqlalchemy as sql
 
 import hlo2trt
 from benchmarks.load import CLIENTS, Load
-from service.database import Database, tables
+from hlo2trt_service.database import Database, tables
 from tests.service import modules
 from tests.service.harness import Deployment, until
 

@@ -11,13 +11,13 @@ import ml_dtypes
 import numpy as np
 
 import hlo2trt
-from conversions import checking, compiler
-from conversions.conversion import Conversion
 from hlo2trt.kernels import KernelReport
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
 from hlo2trt.runner.xla import XlaProgram
-from plan.limits import Limits
+from hlo2trt_conversions.driver import checking, compiler
+from hlo2trt_conversions.driver.conversion import Conversion
+from hlo2trt_plan.limits import Limits
 from tests.conversions.simulator.modes import undocumented
 
 bf16 = ml_dtypes.bfloat16

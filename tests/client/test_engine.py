@@ -7,7 +7,7 @@ import tensorrt_rtx as trt
 from hlo2trt.errors import RuntimeUnavailableError
 from hlo2trt.manifest import Size
 from hlo2trt.runner import load
-from hlo2trt.runner.cuda import to_device
+from hlo2trt.runner.buffers import to_device
 from hlo2trt.runner.dlpack import DeviceArray
 from tests.client.manifests import manifest, segment, tensor, write_bundle
 from tests.conversions.simulator.networks import BUILDER, Net

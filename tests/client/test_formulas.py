@@ -5,7 +5,7 @@ import pytest
 
 from hlo2trt.errors import InvalidBundleError
 from hlo2trt.formulas import evaluate, names
-from plan.analysis import expressions
+from hlo2trt_plan.sizes import expressions
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ import typer.main
 from pydantic import BaseModel, TypeAdapter
 
 import hlo2trt
-from service import cli
-from service.api.app import routes
-from service.cli.exits import EXIT_CODES
-from service.settings import Settings
+from hlo2trt_service import cli
+from hlo2trt_service.api.app import routes
+from hlo2trt_service.cli.exits import EXIT_CODES
+from hlo2trt_service.settings import Settings
 
 RELEASED = Path(__file__).with_name("released")
 PROSE = {"description", "summary", "title", "example", "examples", "tags"}

@@ -13,7 +13,7 @@ import pytest
 
 import hlo2trt
 from hlo2trt.runner.xla import XlaSegment
-from service.database import Database
+from hlo2trt_service.database import Database
 from tests.service.harness import Deployment
 
 STORED = Path(__file__).with_name("stored")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from conversions.support import TABLE
 from hlo2trt.errors import UnsupportedError
 from hlo2trt.report import OpSupport
+from hlo2trt_conversions.driver.support import TABLE
 from tests.harness import one_op, plan_of
 
 MANUAL = Path(__file__).parents[2] / "docs" / "ops.md"

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from conversions import backends, compiler, planning
 from hlo2trt.arrays import write_npz
 from hlo2trt.errors import (
     InvalidInputError,
@@ -12,7 +11,9 @@ from hlo2trt.errors import (
     InvalidWeightsError,
     TargetUnavailableError,
 )
-from plan.program import optimise
+from hlo2trt_conversions.driver import compiler, planning
+from hlo2trt_conversions.network import backends
+from hlo2trt_plan.pipeline import optimise
 from tests.harness import as_text, bf16, build, normal, read
 
 W = normal(8, 8)

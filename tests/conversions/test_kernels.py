@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from conversions import backends, kernels
+from hlo2trt_conversions.driver import kernels
+from hlo2trt_conversions.network import backends
 from tests import harness
 from tests.harness import normal
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from jax import nn
 
-from conversions import compiler
 from hlo2trt.arrays import read_npz, write_npz
+from hlo2trt_conversions.driver import compiler
 from tests.conversions.ops.test_precision import PROMPT, TABLE, WIDTH, W, X, llama, rms_norm
 from tests.harness import HALF, as_text, normal, on_a_large_stack, read
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from conversions.support import op_support
+from hlo2trt_conversions.driver.support import op_support
 from tests.conversions import spec_ops
 from tests.harness import assert_matches_xla, normal, read, small
 

@@ -9,7 +9,7 @@ from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
 from hlo2trt.runner.xla import specialized
-from plan.stablehlo.attributes import dense_tensor
+from hlo2trt_plan.stablehlo.attributes import dense_tensor
 
 _FLOAT = re.compile(r"(?<=[<x])(?:bf16|f16|f32)(?=>)")
 _CONSTANT = re.compile(r"%(\w+) = (stablehlo\.constant .* : (tensor<\w+>))( loc\(.*\))?$")

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from conversions import backends, planning
-from conversions.checking import in_xla, simulated
-from plan.graph.ssa import Region
-from plan.graph.types import is_whole
-from plan.program import optimise
-from plan.segmentation.segments import with_copies
+from hlo2trt_conversions.driver import planning
+from hlo2trt_conversions.driver.checking import in_xla, simulated
+from hlo2trt_conversions.network import backends
+from hlo2trt_plan.graph.ssa import Region
+from hlo2trt_plan.graph.types import is_whole
+from hlo2trt_plan.pipeline import optimise
+from hlo2trt_plan.segmentation.segments import with_copies
 from tests.fuzz.judging import Judge
 from tests.fuzz.programs import program
 from tests.fuzz.verdicts import Verdict

@@ -26,7 +26,7 @@ def _prepare():
     os.environ.update(
         XLA_FLAGS=" ".join(_XLA_FLAGS), JAX_PLATFORMS="cpu", JAX_TRACEBACK_IN_LOCATIONS_LIMIT="0"
     )
-    from conversions.compiler import warm_up
+    from hlo2trt_conversions.driver.compiler import warm_up
 
     logging.getLogger("hlo2trt.build").setLevel(logging.ERROR)
     warm_up()

@@ -11,7 +11,7 @@ import pytest
 from tests.mutation.guards import Switches
 from tests.mutation.search import Search
 
-SOURCES = [Path("plan/raising"), Path("plan/simplify")]
+SOURCES = [Path("plan/hlo2trt_plan", stage) for stage in ("lowering", "simplify", "raising")]
 _FAMILIES = ["composites", "control", "indexing", "layout", "quantization", "reductions"]
 TESTS = ["tests/rewrites", "tests/plan", "tests/conversions/test_support.py"]
 TESTS += [f"tests/conversions/ops/test_{family}.py" for family in _FAMILIES]

@@ -45,7 +45,7 @@ class Switches:
 
     def install(self, files):
         for file in files:
-            assert file.with_suffix("").as_posix().replace("/", ".") not in sys.modules, file
+            assert ".".join(file.with_suffix("").parts[1:]) not in sys.modules, file
             tree = _Finder(self.guards, str(file)).visit(ast.parse(file.read_text()))
             self._code[file.resolve()] = compile(ast.fix_missing_locations(tree), file, "exec")
         sys.meta_path.insert(0, self)

@@ -14,7 +14,7 @@ class Search:
         self.survivors = []
 
     def pytest_sessionstart(self, session):
-        from conversions import compiler  # only now are the switches in place
+        from hlo2trt_conversions.driver import compiler  # only now are the switches in place
         from tests.mutation.shortcuts import Shortcuts
 
         self._shortcuts = Shortcuts(session.config.cache.mkdir("xla"), self._scratch)

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo2trt.formulas import evaluate
-from plan.analysis import expressions as e
-from plan.analysis.extremes import extremes
-from plan.analysis.intervals import Interval
+from hlo2trt_plan.sizes import expressions as e
+from hlo2trt_plan.sizes.extremes import extremes
+from hlo2trt_plan.sizes.intervals import Interval
 
 A, B = e.variable("a", 0, 12), e.variable("b", 1, 7)
 POINTS = [{"a": a, "b": b} for a in range(13) for b in range(1, 8)]

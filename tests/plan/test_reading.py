@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jaxlib.mlir import ir
 
-from conversions.compiler import dry_run, fingerprint, signature
 from hlo2trt.errors import (
     Error,
     InvalidModuleError,
@@ -19,11 +18,12 @@ from hlo2trt.errors import (
     LimitExceededError,
     UnsupportedError,
 )
-from plan.graph.ssa import Verbatim
-from plan.graph.types import BY_MLIR_NAME
-from plan.limits import Limits
-from plan.stablehlo import annotations, legacy, resources
-from plan.stablehlo.context import new_context
+from hlo2trt_conversions.driver.compiler import dry_run, fingerprint, signature
+from hlo2trt_plan.graph.ssa import Verbatim
+from hlo2trt_plan.graph.types import BY_MLIR_NAME
+from hlo2trt_plan.limits import Limits
+from hlo2trt_plan.stablehlo import annotations, legacy, resources
+from hlo2trt_plan.stablehlo.context import new_context
 from tests.harness import build, export, f32, normal, one_op, plan_of, read
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from conversions import compiler
 from hlo2trt.errors import UnsupportedError
+from hlo2trt_conversions.driver import compiler
 from tests.harness import as_text, assert_matches_xla, build, f32, normal, plan_of, read
 
 W = normal(8, 8)

@@ -2,11 +2,11 @@
 
 import pytest
 
-from plan.graph import ops as o
-from plan.graph.ssa import Op, Value
-from plan.graph.types import F32, TensorType
-from plan.simplify.driver import building
-from plan.simplify.factors import followed, layout_of, leaves
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.ssa import Op, Value
+from hlo2trt_plan.graph.types import F32, TensorType
+from hlo2trt_plan.simplify.driver import building
+from hlo2trt_plan.simplify.factors import followed, layout_of, leaves
 
 
 def reshaped(before, after):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from plan.limits import Limits
+from hlo2trt_plan.limits import Limits
 from tests.harness import bf16, f32, i32, normal, small
 from tests.rewrites.trials import assert_right, case, table, varying
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from plan.simplify.layout import regrouped
+from hlo2trt_plan.simplify.layout import regrouped
 from tests.harness import f32, i32, normal
 from tests.rewrites import patterns as p
 from tests.rewrites.trials import assert_right, case, table, varying

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from jax import lax, nn
 
-from plan.raising.resize import linear_weights
+from hlo2trt_plan.raising.resize import linear_weights
 from tests.harness import f32, i32, normal, small
 from tests.rewrites import patterns as p
 from tests.rewrites.trials import assert_right, case, table, varying

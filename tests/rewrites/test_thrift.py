@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from plan.graph import ops as o
-from plan.graph.ssa import Op, Value
-from plan.graph.types import F8, F32, TensorType
-from plan.raising import definitions
-from plan.simplify import emit
-from plan.simplify.driver import building
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.ssa import Op, Value
+from hlo2trt_plan.graph.types import F8, F32, TensorType
+from hlo2trt_plan.raising import definitions
+from hlo2trt_plan.simplify import emit
+from hlo2trt_plan.simplify.driver import building
 from tests.harness import normal
 
 

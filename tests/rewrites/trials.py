@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import hlo2trt
-from conversions import backends, checking, planning, reporting
 from hlo2trt.report import Plan
-from plan.program import optimise
-from plan.segmentation.segments import with_copies
+from hlo2trt_conversions.driver import checking, planning, reporting
+from hlo2trt_conversions.network import backends
+from hlo2trt_plan.pipeline import optimise
+from hlo2trt_plan.segmentation.segments import with_copies
 from tests import harness
 from tests.rewrites import reference
 

@@ -3,8 +3,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from service.jobs.system import Jobs
-from service.settings import Settings
+from hlo2trt_service.jobs.system import Jobs
+from hlo2trt_service.settings import Settings
 from tests.service.harness import Deployment, new_farm
 
 FARM = [

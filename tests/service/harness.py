@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-HLO2TRT = [sys.executable, "-m", "service"]
+HLO2TRT = [sys.executable, "-m", "hlo2trt_service"]
 
 
 def environment(**settings):

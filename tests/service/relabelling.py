@@ -4,11 +4,11 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from service.database import Database
-from service.database.tables import builds, files
-from service.storage.blob import Blob
-from service.storage.catalogue import Blobs
-from service.storage.store import FolderStore
+from hlo2trt_service.database import Database
+from hlo2trt_service.database.tables import builds, files
+from hlo2trt_service.storage.blob import Blob
+from hlo2trt_service.storage.catalogue import Blobs
+from hlo2trt_service.storage.store import FolderStore
 
 
 def relabel_as_classic(service, build: dict) -> None:

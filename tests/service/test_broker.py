@@ -4,7 +4,7 @@ import ssl
 
 import pytest
 
-from service.jobs.farm import celery_app
+from hlo2trt_service.jobs.farm import celery_app
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from hlo2trt import Bundle, Plan
 from hlo2trt.errors import Cause
-from service.cli import describe, main
+from hlo2trt_service.cli import describe, main
 from tests.service.harness import HLO2TRT, environment
 from tests.service.modules import DYNAMIC, FOURIER, X, attention, npz, tiny
 

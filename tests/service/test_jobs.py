@@ -12,14 +12,14 @@ from hlo2trt.builds import BuildRequest
 from hlo2trt.errors import NotFoundError, TargetUnavailableError, UnavailableError
 from hlo2trt.manifest import Target
 from hlo2trt.options import Options
-from service.builder.messages import Offer
-from service.database import tables
-from service.jobs.cache import TIMING_CACHE, builder_key
-from service.jobs.eviction import evict
-from service.jobs.leases import Progress
-from service.jobs.nodes import Presence, lanes_of
-from service.jobs.results import Result
-from service.storage.blob import Blob
+from hlo2trt_service.builder.messages import Offer
+from hlo2trt_service.database import tables
+from hlo2trt_service.jobs.cache import TIMING_CACHE, builder_key
+from hlo2trt_service.jobs.eviction import evict
+from hlo2trt_service.jobs.leases import Progress
+from hlo2trt_service.jobs.nodes import Presence, lanes_of
+from hlo2trt_service.jobs.results import Result
+from hlo2trt_service.storage.blob import Blob
 
 RTX = Offer(compiler_version="1", targets=[Target(backend="tensorrt-rtx", version="1.7")])
 H100, L4 = (

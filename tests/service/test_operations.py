@@ -5,8 +5,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hlo2trt.errors import InvalidOptionsError, Problem
-from service.builder.journal import MAX_LOG_CHARACTERS, Journal
-from service.settings import read_settings
+from hlo2trt_plan import limits
+from hlo2trt_service.builder.journal import MAX_LOG_CHARACTERS, Journal
+from hlo2trt_service.settings import read_settings
 from tests.service.harness import HLO2TRT, environment, until
 from tests.service.modules import lengthy, tiny
 
@@ -131,8 +132,8 @@ def test_a_bad_setting_is_named_without_its_secret(settings, said):
 
 def test_a_builds_log_is_bounded_and_shows_no_path_of_the_server(tmp_path):
     journal = Journal(tmp_path)
-    journal.write([f"{tmp_path}/scratch/a/module:3: odd\0", f"{__file__}:1: warning"])
-    assert journal.take_log() == "module:3: odd\ntest_operations.py:1: warning\n"
+    journal.write([f"{tmp_path}/scratch/a/module:3: odd\0", f"{limits.__file__}:1: warning"])
+    assert journal.take_log() == "module:3: odd\nlimits.py:1: warning\n"
     journal.write(["x" * 1000] * 10_000)
     problem = Problem(title="", status=422, code="", detail=f"Cannot read {tmp_path}/blobs/ab")
     assert journal.conclude(problem).detail == "Cannot read ab"

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hlo2trt.errors import InvalidOptionsError, InvalidRequestError
-from service.cli.flags import read_document
-from service.options import read_json, read_options
+from hlo2trt_service.cli.flags import read_document
+from hlo2trt_service.options import read_json, read_options
 from tests.service.modules import tiny
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

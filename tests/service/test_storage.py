@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from service.storage import archive
-from service.storage.blob import Blob
+from hlo2trt_service.storage import archive
+from hlo2trt_service.storage.blob import Blob
 
 
 @pytest.fixture

@@ -1,20 +1,14 @@
 """GPU memory and streams, through the CUDA runtime."""
 
-import math
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import numpy as np
 from cuda.bindings import runtime
-from numpy.typing import NDArray
 
 from hlo2trt.errors import Error, RuntimeUnavailableError
-from hlo2trt.runner.dlpack import DeviceArray
-
-_ALIGNMENT = 256  # What TensorRT asks of a tensor's address, and cudaMalloc gives.
 
 
 def _checked(reply: tuple[Any, ...]) -> Any:
@@ -31,7 +25,7 @@ def why_no_gpu(device: int = 0) -> str | None:
     return None if 0 <= device < count else f"CUDA finds {count} GPUs, so none numbered {device}"
 
 
-class _Allocation:
+class Allocation:
     def __init__(self, nbytes: int) -> None:
         # TensorRT wants an address even for an empty tensor.
         self.address = int(_checked(runtime.cudaMalloc(max(nbytes, 1))))
@@ -66,10 +60,9 @@ class Gpu:
     def synchronize(self) -> None:
         _checked(runtime.cudaStreamSynchronize(self.stream))
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    def allocate(self, nbytes: int) -> Allocation:
         with self.current():
-            memory = _Allocation(math.prod(shape) * dtype.itemsize)
-        return DeviceArray(memory.address, shape, dtype, self.device, memory)
+            return Allocation(nbytes)
 
     def copy(self, destination: int, source: int, nbytes: int) -> None:
         """Between any two addresses, of the host or a device."""
@@ -78,24 +71,3 @@ class Gpu:
             with self.current():
                 _checked(runtime.cudaMemcpyAsync(destination, source, nbytes, kind, self.stream))
                 self.synchronize()
-
-
-def to_device(value: NDArray[Any] | DeviceArray, device: int) -> DeviceArray:
-    """The value where an engine on that GPU can read it, copied only if it must be."""
-    if isinstance(value, DeviceArray):
-        source = value.address
-        if value.device == device and source and source % _ALIGNMENT == 0:
-            return value
-    else:
-        value = np.asarray(value, order="C")
-        source = value.ctypes.data
-    gpu = Gpu.numbered(device)
-    result = gpu.empty(value.shape, value.dtype)
-    gpu.copy(result.address, source, result.nbytes)
-    return result
-
-
-def to_host(value: DeviceArray) -> NDArray[Any]:
-    result = np.empty(value.shape, value.dtype)
-    Gpu.numbered(value.device).copy(result.ctypes.data, value.address, value.nbytes)
-    return result

@@ -68,11 +68,13 @@ class DeviceArray:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        from hlo2trt.runner.cuda import to_host
+        from hlo2trt.runner.cuda import Gpu
 
         if copy is False:
             raise ValueError("An array on a GPU reaches NumPy only as a copy.")
-        return np.asarray(to_host(self), dtype)
+        result = np.empty(self.shape, self.dtype)
+        Gpu.numbered(self.device).copy(result.ctypes.data, self.address, self.nbytes)
+        return np.asarray(result, dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CUDA, self.device

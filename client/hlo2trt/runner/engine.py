@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from hlo2trt.errors import Error, RuntimeUnavailableError
 from hlo2trt.manifest import Target
-from hlo2trt.runner.cuda import Gpu, to_device
+from hlo2trt.runner.buffers import empty, to_device
+from hlo2trt.runner.cuda import Gpu
 from hlo2trt.runner.dlpack import DeviceArray
 from hlo2trt.runner.values import Value, dtype_named
 
@@ -94,8 +95,8 @@ class Engine:
                 self._context.set_output_allocator(name, self._allocator), f"allocate {name}"
             )
             return DeviceArray(0, shape, dtype, self._gpu.device, None)
-        empty = np.empty if self._on_host(name) else self._gpu.empty
-        return self._bind(name, empty(shape, dtype))
+        make = np.empty if self._on_host(name) else partial(empty, self._gpu)
+        return self._bind(name, make(shape, dtype))
 
     def _bind(self, name: str, value: Value) -> Value:
         address = value.address if isinstance(value, DeviceArray) else value.ctypes.data
@@ -147,7 +148,7 @@ def _allocator(trt: ModuleType, gpu: Gpu) -> Any:
             self.shapes: dict[str, tuple[int, ...]] = {}
 
         def reallocate_output_async(self, name: str, memory: int, size: int, *_: int) -> int:
-            self.memory[name] = gpu.empty((size,), np.dtype(np.uint8))
+            self.memory[name] = empty(gpu, (size,), np.dtype(np.uint8))
             return self.memory[name].address
 
         def notify_shape(self, name: str, shape: Any) -> None:

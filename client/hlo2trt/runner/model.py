@@ -37,7 +37,7 @@ class Model:
         outputs = [cast(values[spec.name], spec.dtype) for spec in self.manifest.outputs]
         if not gpus:
             return [np.asarray(output) for output in outputs]
-        from hlo2trt.runner.cuda import to_device
+        from hlo2trt.runner.buffers import to_device
 
         return [to_device(output, gpus[0]) for output in outputs]
 

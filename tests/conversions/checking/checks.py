@@ -1,8 +1,8 @@
 import tempfile
 from pathlib import Path
 
-from conversions import compiler
 from hlo2trt.arrays import write_npz
+from hlo2trt_conversions.driver import compiler
 from tests.harness import on_a_large_stack, read
 
 

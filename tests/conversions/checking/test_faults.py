@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from plan.simplify import emit
-from plan.simplify.lowering.lowering import LOWERINGS
+from hlo2trt_plan.lowering.lowering import LOWERINGS
+from hlo2trt_plan.simplify import emit
 from tests.conversions.checking.checks import check_of, checks_of, verdicts
 from tests.harness import as_text, bf16, f32, normal, one_op, small
 

@@ -9,13 +9,18 @@ import numpy as np
 import pytest
 from jaxlib.mlir import ir
 
-from conversions.reference.opening import bytecode
-from conversions.reference.process import Session
-from conversions.reference.requests import NoReferenceError, TooCostlyError, Upload, Wider
 from hlo2trt.arrays import write_npz
-from plan.limits import Limits
-from plan.stablehlo.context import new_context
-from plan.stablehlo.wire import Form
+from hlo2trt_conversions.driver.reference.opening import bytecode
+from hlo2trt_conversions.driver.reference.process import Session
+from hlo2trt_conversions.driver.reference.requests import (
+    NoReferenceError,
+    TooCostlyError,
+    Upload,
+    Wider,
+)
+from hlo2trt_plan.limits import Limits
+from hlo2trt_plan.stablehlo.context import new_context
+from hlo2trt_plan.stablehlo.wire import Form
 from tests.conversions.checking.checks import check_of, checks_of
 from tests.harness import as_text, bf16, export, f32, normal, one_op
 

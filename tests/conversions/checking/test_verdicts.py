@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hlo2trt.errors import InvalidOptionsError
-from plan.limits import Limits
+from hlo2trt_plan.limits import Limits
 from tests.conversions.checking.checks import check_of, checks_of, verdicts
 from tests.harness import HALF, as_text, bf16, f32, i32, normal, one_op, small
 

@@ -7,8 +7,8 @@ import re
 from functools import cache
 from pathlib import Path
 
-from conversions.simulator.layers.products import causal_kind
-from conversions.simulator.nodes import read
+from hlo2trt_conversions.simulator.layers.products import causal_kind
+from hlo2trt_conversions.simulator.nodes import read
 
 MANUAL = Path(__file__).parents[3] / "docs" / "simulator.md"
 

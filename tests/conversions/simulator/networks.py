@@ -3,8 +3,8 @@
 import numpy as np
 import tensorrt_rtx as trt
 
-from conversions.simulator import simulate
-from conversions.simulator.numerics import DTYPES
+from hlo2trt_conversions.simulator import simulate
+from hlo2trt_conversions.simulator.numerics import DTYPES
 
 TRT_TYPES = {dtype: getattr(trt.DataType, name) for name, dtype in DTYPES.items()}
 

@@ -9,8 +9,8 @@ import tensorrt_rtx as trt
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from conversions.simulator import SimulationError, simulate
-from conversions.simulator.numerics import DTYPES
+from hlo2trt_conversions.simulator import SimulationError, simulate
+from hlo2trt_conversions.simulator.numerics import DTYPES
 from tests.conversions.simulator.modes import modes
 from tests.conversions.simulator.networks import LOGGER, new_network
 

@@ -8,8 +8,8 @@ from jax import lax
 from numpy import float32, int32, int64, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
-from conversions.simulator import SimulationError
-from conversions.simulator.numerics import garbage
+from hlo2trt_conversions.simulator import SimulationError
+from hlo2trt_conversions.simulator.numerics import garbage
 from tests.conversions.simulator.networks import LOGGER, TRT_TYPES, Net, out
 
 RNG = np.random.default_rng(0)

@@ -8,10 +8,10 @@ import pytest
 import tensorrt_rtx as trt
 from numpy import float32, int32
 
-from conversions.simulator import SimulationError
-from conversions.simulator.layers import registry
-from conversions.simulator.numerics import garbage
 from hlo2trt.errors import LimitExceededError
+from hlo2trt_conversions.simulator import SimulationError
+from hlo2trt_conversions.simulator.layers import registry
+from hlo2trt_conversions.simulator.numerics import garbage
 from tests.conversions.simulator.networks import Net, out
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from playwright.sync_api import Locator, Page, expect
 
-from service import dashboard
+from hlo2trt_service import dashboard
 
 EXAMPLES = Path(dashboard.__file__).parent / "examples"
 

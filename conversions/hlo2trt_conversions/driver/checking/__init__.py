@@ -1,0 +1,18 @@
+"""Runs samples through a plan and judges the outputs. See docs/check.md."""
+
+from hlo2trt_conversions.driver.checking.checker import Checker
+from hlo2trt_conversions.driver.checking.gates import is_asked_for, require_known_outputs
+from hlo2trt_conversions.driver.checking.running import Arrays, in_xla, run_sample, simulated
+from hlo2trt_conversions.driver.checking.samples import Sample, random_samples
+
+__all__ = [
+    "Arrays",
+    "Checker",
+    "Sample",
+    "in_xla",
+    "is_asked_for",
+    "random_samples",
+    "require_known_outputs",
+    "run_sample",
+    "simulated",
+]

@@ -1,0 +1,149 @@
+"""Checks one sample after another, and explains the first that fails."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from hlo2trt.errors import Error, InvalidInputError, LimitExceededError, UnsupportedError
+from hlo2trt.report import Check, Verdict
+from hlo2trt_conversions.driver import planning
+from hlo2trt_conversions.driver.checking import blame, gates
+from hlo2trt_conversions.driver.checking.judging import Judge, fixed_rtol
+from hlo2trt_conversions.driver.checking.references import References
+from hlo2trt_conversions.driver.checking.running import Arrays, manifest_of, run_sample, simulated
+from hlo2trt_conversions.driver.checking.samples import ORDINARY, Sample
+from hlo2trt_conversions.driver.planning import Planned
+from hlo2trt_conversions.driver.reference.process import Session
+from hlo2trt_conversions.driver.reference.requests import NoReferenceError
+from hlo2trt_conversions.driver.source import Source
+from hlo2trt_conversions.network import backends
+from hlo2trt_plan.graph.module import Written
+from hlo2trt_plan.graph.types import BF16, F16, DType
+from hlo2trt_plan.pipeline import Measure, optimise
+from hlo2trt_plan.segmentation.segments import with_copies
+
+_NARROWING = "Narrowing f64 to f32 is the cause: with keep_f64 in its place, the sample passes."
+
+
+class Checker:
+    def __init__(
+        self, session: Session, source: Source, planned: Planned, measure: Measure | None = None
+    ) -> None:
+        self._session, self._source, self._planned = session, source, planned
+        self._measure = measure
+        self._references = References(
+            session, source, planned.program, manifest_of(source, planned)
+        )
+        self._too_slow: Error | None = None
+        self._explained: set[tuple[Verdict, bool]] = set()
+
+    def check(self, index: int, sample: Sample) -> tuple[Check, Arrays]:
+        """The verdict, and the plan's outputs if it could run."""
+        program, arrays = self._planned.program, sample.load()
+        check = Check(sample=index, status="ran", checked="network", inputs=sample.description)
+        try:
+            if self._too_slow:
+                raise self._too_slow
+            model = simulated(self._source, self._planned)
+            inputs, outputs = run_sample(model, program, index, arrays)
+        except Error as error:
+            if not (sample.values and self._is_of_the_inputs(error, arrays)):
+                raise
+            self._too_slow = error if isinstance(error, LimitExceededError) else None
+            return _concluded(check, "inconclusive", f"The plan could not run: {error}"), {}
+        expected = {name: arrays[name] for name in program.output_names if name in arrays}
+        if not (expected or gates.is_asked_for(self._source.options)):
+            return check, outputs
+        check.reference = "sample" if expected else "xla"
+        judge = Judge(self._references, self._source.options, self._half, inputs, expected)
+        try:
+            check.outputs = judge.verdicts(outputs)
+        except NoReferenceError as error:
+            detail = f"The reference could not run: {error}."
+            return _concluded(check, "inconclusive", detail), outputs
+        errors = [x.max_abs_error for x in check.outputs if x.max_abs_error is not None]
+        check.max_abs_error = max(errors, default=None)
+        worst = min(
+            check.outputs, key=lambda x: ("failed", "inconclusive", "passed").index(x.verdict)
+        )
+        _concluded(check, worst.verdict, worst.detail)
+        if check.verdict == "failed":
+            if excuse := self._excuse(check, sample):
+                _concluded(check, "inconclusive", f"{check.detail} {excuse}")
+            is_finite = check.max_abs_error != np.inf
+            if expected and is_finite and judge.agrees_with_the_module(outputs):
+                check.detail = (
+                    f"{check.detail} The network agrees with the module, within rounding."
+                )
+            else:
+                self._explain(check, judge, inputs)
+        check.independent, check.notes = judge.independent, [*judge.notes]
+        return check, outputs
+
+    @cached_property
+    def _ops(self) -> list[Written]:
+        """As the module has them."""
+        bodies = self._source.module.functions.values()
+        return [op for body in bodies for op in body.walk() if isinstance(op, Written)]
+
+    @cached_property
+    def _half(self) -> DType | None:
+        asked = {"bf16": BF16, "fp16": F16}.get(self._source.options.precision)
+        values = [*self._source.module.main.arguments, *(x for op in self._ops for x in op.results)]
+        used = [*{x.dtype for x in values}, *([asked] if asked else [])]
+        return next((half for half in (BF16, F16) if half in used), None)
+
+    def _is_of_the_inputs(self, error: Error, inputs: Arrays) -> bool:
+        """Random ones may loop for ever, pass a bound, repeat an index or not fit together."""
+        return (
+            isinstance(error, InvalidInputError | LimitExceededError | UnsupportedError)
+            or (
+                "is repeated" in error.detail
+                and any(x.attrs.get("unique_indices") for x in self._ops)
+            )
+            or self._references.refuses(inputs)
+        )
+
+    def _excuse(self, check: Check, sample: Sample) -> str | None:
+        """Why a difference shows no fault."""
+        options = self._source.options
+        if check.reference == "xla" and any(op.name == "stablehlo.rng" for op in self._ops):
+            return "The module draws random numbers that no seed decides."
+        if sample.values in (None, ORDINARY):
+            return None
+        narrows = options.precision == "fp16" or options.narrow_f64
+        if narrows and check.max_abs_error == np.inf:
+            return "These inputs are too large for the type that the options ask for."
+        return "fast_top_k lets ties come in any order." if options.fast_top_k else None
+
+    def _explain(self, check: Check, judge: Judge, inputs: Arrays) -> None:
+        """It costs about as much as the build, so each kind of failure is explained once."""
+        is_infinite = check.max_abs_error == np.inf
+        if (check.verdict, is_infinite) in self._explained:
+            return
+        self._explained.add((check.verdict, is_infinite))
+        steps = blame.steps(self._session, self._source, self._measure, inputs)
+        with np.errstate(all="ignore"):
+            check.first_departure = blame.first_departure(steps, fixed_rtol(self._half))
+            check.first_overflow = blame.first_overflow(steps) if is_infinite else None
+        if self._planned.program.is_narrowed and self._passes_in_f64(judge, inputs):
+            check.detail = f"{check.detail} {_NARROWING}"
+
+    def _passes_in_f64(self, judge: Judge, inputs: Arrays) -> bool:
+        kept = {"keep_f64": True, "narrow_f64": False, "fallback": True}
+        source = replace(self._source, options=self._source.options.model_copy(update=kept))
+        with suppress(Error):
+            program = optimise(source.module, source.options, source.limits, measure=self._measure)
+            backend = backends.backend(source.options.backend)
+            model = simulated(source, planning.plan(with_copies(program), backend, source.options))
+            outputs = dict(zip(program.output_names, model(**inputs)))
+            return all(found.verdict == "passed" for found in judge.verdicts(outputs))
+        return False
+
+
+def _concluded(check: Check, verdict: Verdict, detail: str | None) -> Check:
+    check.verdict, check.detail = verdict, detail
+    check.status = "ran" if verdict == "inconclusive" else verdict
+    return check

@@ -1,0 +1,52 @@
+"""The caller's own limits on an output, which replace the check's judgement of it."""
+
+from collections.abc import Sequence
+
+from hlo2trt.errors import InvalidOptionsError
+from hlo2trt.options import Options, Thresholds
+from hlo2trt.report import OutputCheck
+from hlo2trt_conversions.driver.checking import figures
+from hlo2trt_plan.graph.types import Array, DType, is_whole
+
+EVERY = "*"
+
+
+def is_asked_for(options: Options) -> bool:
+    """Whether to compare with XLA. A limit would mean nothing without."""
+    return options.check or bool(options.thresholds) or {options.rtol, options.atol} != {None}
+
+
+def require_known_outputs(options: Options, outputs: Sequence[str]) -> None:
+    if unknown := sorted(options.thresholds.keys() - {EVERY, *outputs}):
+        raise InvalidOptionsError(
+            f"thresholds names {unknown[0][:200]}; the outputs are: {', '.join(outputs)}."
+        )
+
+
+def gate_of(options: Options, name: str, dtype: DType) -> Thresholds:
+    """What is said of every output leaves integers exact."""
+    shared = [Thresholds(rtol=options.rtol, atol=options.atol), options.thresholds.get(EVERY)]
+    fields: dict[str, float] = {}
+    for gate in [*([] if is_whole(dtype) else shared), options.thresholds.get(name)]:
+        fields |= gate.model_dump(exclude_defaults=True) if gate else {}
+    return Thresholds.model_validate(fields)
+
+
+def limits_anything(gate: Thresholds) -> bool:
+    return bool(gate.model_dump(exclude_none=True, exclude={"top_k"}))
+
+
+def breach(gate: Thresholds, found: OutputCheck, got: Array, want: Array) -> str | None:
+    for title, figure, limit, sign in (
+        ("largest error", found.max_abs_error, gate.max_abs_error, 1),
+        ("relative error", found.relative_error, gate.max_relative_error, 1),
+        ("cosine", found.cosine, gate.min_cosine, -1),
+        (f"top-{found.top_k} agreement", found.top_k_agreement, gate.min_top_k_agreement, -1),
+    ):
+        if limit is not None and figure is not None and sign * figure > sign * limit:
+            return f"The {title} of {found.name} is {figure:.6g}; its threshold is {limit:g}."
+    if {gate.rtol, gate.atol} != {None}:
+        right = figures.close(got, want, gate.rtol, gate.atol)
+    else:  # no threshold excuses an infinite error
+        right = figures.gaps(got, want) < float("inf")
+    return figures.first_miss(found.name, got, want, right)

@@ -1,0 +1,86 @@
+"""Whether rounding explains an output's distance from the module's wide result.
+
+It does if the output is no further from it than the module is when each of its rounding errors is
+tripled: in each element, as a whole, and in scale.
+"""
+
+import numpy as np
+
+from hlo2trt_conversions.driver.checking import figures
+from hlo2trt_plan.graph.types import Array, is_whole
+
+ERRORS = 3
+MOST_DRAWS = 16
+_ROOM = 2
+"""For one element, whose error in a few draws may be small by chance."""
+_SWAMPED = 0.5
+_LONG_ROW = 16
+_FLAT = 1e-3
+"""Rows that vary less than this show no scale."""
+
+
+class Rounding:
+    def __init__(self, centre: Array, rtol: float) -> None:
+        self.centre, self._is_whole = centre, is_whole(centre.dtype)
+        self._rtol = 0 if self._is_whole else rtol
+        self._scale = figures.sizes(centre) + figures.typical(centre)
+        self._largest, self._second = np.zeros(centre.shape), np.zeros(centre.shape)
+        self._draws, self._overall, self._gain = 0, 0.0, 0.0
+
+    def add(self, draw: Array, times: float = 1) -> None:
+        """Takes in one way of rounding."""
+        errors = times * self._errors(draw)
+        self._second = np.maximum(self._second, np.minimum(self._largest, errors))
+        self._largest = np.maximum(self._largest, errors)
+        self._overall = max(self._overall, _overall(errors))
+        self._gain = max(self._gain, times * abs(self._gain_of(draw)))
+        self._draws += 1
+
+    @property
+    def swamps(self) -> bool:
+        """Whether it is so large that nearly any output would pass."""
+        return self._overall > _SWAMPED
+
+    def explains(self, x: Array) -> Array:
+        """For each element."""
+        errors = self._errors(x)
+        right = errors <= self._rtol + _ROOM * self._largest
+        # After a comparison or a quantization, errors are rare jumps, and the draws cannot show
+        # every place where one may come. They do show how often one comes in a new place.
+        lone = np.sum(self._largest > self._rtol + _ROOM * self._second)
+        has_jumps = self._draws >= MOST_DRAWS and lone > 0
+        if has_jumps and np.sum(~right) <= np.ceil(lone / self._draws):
+            right |= np.isfinite(errors) & (errors <= _ROOM * self._largest.max())
+        return np.asarray(right)
+
+    def excess(self, x: Array) -> str | None:
+        """What is wrong with `x` as a whole, as the end of a sentence."""
+        floor = self._rtol / 2
+        if abs(gain := self._gain_of(x)) > (limit := floor + self._gain):
+            return f"{1 + gain:.3f} times the wider reference; rounding explains 1 ± {limit:.2g}"
+        if (error := _overall(self._errors(x))) > (limit := floor + self._overall):
+            return f"{error:.2g} from the wider reference overall; rounding explains {limit:.2g}"
+        return None
+
+    def _errors(self, x: Array) -> Array:
+        gaps = figures.gaps(x, self.centre)
+        return np.minimum(gaps, 1) if self._is_whole else gaps / self._scale
+
+    def _gain_of(self, x: Array) -> float:
+        """By how much `x` is a multiple of the centre: least squares, with bounded weights."""
+        if self._is_whole or not x.size:
+            return 0
+        moved = _about_row_means(figures.wide(x) - figures.wide(self.centre)) / self._scale
+        shape = _about_row_means(figures.wide(self.centre)) / self._scale
+        along = np.clip((moved * shape.conj()).real, -1, 1)
+        return float(along.mean() / (np.mean(np.abs(shape) ** 2) + _FLAT))
+
+
+def _about_row_means(x: Array) -> Array:
+    """Rounding shifts a whole row of logits by a percent or more, which would hide their scale."""
+    x = np.nan_to_num(x, posinf=0, neginf=0)
+    return x - x.mean(-1, keepdims=True) if x.ndim and x.shape[-1] >= _LONG_ROW else x
+
+
+def _overall(errors: Array) -> float:
+    return float(np.sqrt(np.mean(np.minimum(errors, 1) ** 2))) if errors.size else 0

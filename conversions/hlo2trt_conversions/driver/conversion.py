@@ -1,0 +1,208 @@
+"""Converts a segment to a network, one op at a time.
+
+An op is first offered to its emulations, which rewrite it into simpler ops; then to its converter,
+which adds layers; and if that refuses, a raised op is replaced by its definition.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from hlo2trt.errors import UnsupportedError
+from hlo2trt_conversions.emulations import EMULATIONS, branches
+from hlo2trt_conversions.network.backends import Backend
+from hlo2trt_conversions.network.network import Network
+from hlo2trt_conversions.network.tensors import LARGEST_RANK, TRT_NAMES, Refusal, Tensor, carrier
+from hlo2trt_conversions.ops import CONVERTERS
+from hlo2trt_plan.analysis.facts import Facts
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.types import F8, F32, MLIR_NAME, TensorType
+from hlo2trt_plan.raising.definitions import DEFINITIONS
+from hlo2trt_plan.segmentation.boundaries import engine_dtype
+from hlo2trt_plan.segmentation.segments import Segment, engine_can_take
+from hlo2trt_plan.simplify.expansion import Expansion, expand
+from hlo2trt_plan.simplify.rules import Rules
+from hlo2trt_plan.sizes.expressions import Dim, bounds
+
+_MOST_LAYERS_FOR_ONE_OP = 20_000
+_MOST_SCRATCH_BYTES, _MOST_GROWTH = 2**32, 64
+_WHEN_REFUSED = Rules(DEFINITIONS, branches.rules)
+_TAKES_FP8 = (o.Constant, o.Quantize, o.Dequantize)
+
+
+@dataclass
+class Cost:
+    layers: int = 0
+    emulated: bool = False
+    scratch_bytes: int = 0
+    has_control_flow: bool = False
+
+
+class Conversion:
+    def __init__(
+        self,
+        backend: Backend,
+        segment: Segment,
+        facts: Facts,
+        by_definition: Container[Op] = (),
+        *,
+        refittable: bool = False,
+    ) -> None:
+        """`by_definition` are ops whose own layers the builder is known to reject."""
+        self.segment, self.facts, self.by_definition = segment, facts, by_definition
+        self.net = Network(backend, self._read_size)
+        self.net.pads_weights = not refittable
+        products = (x for op in segment.ops for x in op.walk() if x.is_a(o.MatMul))
+        arrays = (x.array for op in products for x in op.operands)
+        self.net.matrices = {array.ctypes.data for array in arrays if array is not None}
+        self.tensors: dict[Value, Tensor] = {}
+        self.costs: dict[Op, Cost] = {}
+        self.owners: dict[int, Op] = {}
+        """For each layer's index, the innermost op that it was added for."""
+        self.departures: dict[tuple[Origin, str], None] = {}
+        self.is_whole = False
+        self._cost = Cost()
+        backend.take_errors()
+
+    def run(self) -> dict[Op, str]:
+        """Gives the ops that were refused, and why."""
+        for name, value in self.segment.inputs.items():
+            self._add_input(name, value)
+        refused = {}
+        for op in self.segment.ops:
+            self._cost = self.costs[op] = Cost()
+            before = self.net.definition.num_layers
+            self.net.label = f"{op.name} {op.origin.line or ''}".strip()
+            try:
+                self._convert(op)
+            except (Refusal, UnsupportedError) as refusal:
+                refused[op] = str(refusal).rstrip(". ")
+                self.net.backend.take_errors()
+                self.net.running = None
+                for result in op.results:  # stand-ins, so that later ops can still be tried
+                    self._add_input(f"refused:{result.serial}", result)
+            self._cost.layers = self.net.definition.num_layers - before
+        self.is_whole = not refused and all(map(engine_can_take, self.segment.inputs.values()))
+        if self.is_whole:
+            self._mark_outputs()
+        return refused
+
+    def region(self, region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:
+        self.tensors.update(zip(region.arguments, arguments))
+        for op in region.ops:
+            self._convert(op)
+        return [self.tensors[result] for result in region.results]
+
+    def _add_input(self, name: str, value: Value) -> None:
+        dtype = engine_dtype(value.dtype)
+        if engine_can_take(value):
+            dims = [size if isinstance(size, int) else -1 for size in value.shape]
+            made = self.net.definition.add_input(name, self.net.type(dtype), dims)
+            for axis, size in enumerate(value.shape):
+                if not isinstance(size, int):
+                    made.set_dimension_name(axis, str(size))
+            self.tensors[value] = Tensor(value.shape, value.dtype, made)
+
+    def _read_size(self, size: Dim) -> tuple[Tensor, int | None, int] | None:
+        known = len(self.segment.inputs)
+        if not (source := self.segment.source(size)):
+            return None
+        if len(self.segment.inputs) > known:
+            self._add_input(next(reversed(self.segment.inputs)), source.value)
+        if source.value not in self.tensors:  # TensorRT lacks its type, so the segment will split
+            self._add_input(
+                f"stand-in:{source.value.serial}",
+                stand_in := Value(TensorType(source.value.shape, F32)),
+            )
+            self.tensors[source.value] = self.tensors[stand_in]
+        return self.tensors[source.value], source.axis, source.element
+
+    def _mark_outputs(self) -> None:
+        net = self.net
+        net.label = "output"
+        for name, value in self.segment.outputs.items():
+            x, dtype = self.tensors[value], engine_dtype(value.dtype)
+            before = net.definition.num_layers
+            made = (
+                net.stored(x)
+                if dtype != carrier(dtype) and x.array is None
+                else net.cast(net.get(x), dtype)
+            )
+            if made.is_network_input or made.is_network_output:
+                made = net.add("identity", made)
+            made.name = name
+            net.definition.mark_output(made)
+            if value.op:
+                self._claim(value.op, before)
+
+    def _claim(self, op: Op, first: int) -> None:
+        for index in range(first, self.net.definition.num_layers):
+            self.owners.setdefault(index, op)
+
+    def _convert(self, op: Op) -> None:
+        _check_types(op)
+        if any(value not in self.tensors for value in op.inputs):
+            raise Refusal("TensorRT has no type for a value that it reads")
+        if found := expand(op, EMULATIONS, self.facts):
+            self._cost.emulated = True
+            results = self._expanded(op, found)
+        else:
+            try:
+                results = self._native(op)
+            except Refusal:
+                if not (found := expand(op, _WHEN_REFUSED, self.facts)):
+                    raise
+                results = self._expanded(op, found)
+        self.tensors.update(zip(op.results, results))
+
+    def _native(self, op: Op) -> Sequence[Tensor]:
+        if type(op.kind) not in CONVERTERS or op in self.by_definition:
+            raise Refusal("TensorRT has no layer for it")
+        net, operands = self.net, [self.tensors[operand] for operand in op.operands]
+        before = net.definition.num_layers
+        found = CONVERTERS[type(op.kind)](self if op.is_a(o.While, o.Case) else net, op, *operands)
+        self._claim(op, before)
+        if errors := net.backend.take_errors():
+            raise UnsupportedError(f"TensorRT reports: {errors}")
+        self._cost.has_control_flow |= op.is_a(o.While, o.Case)
+        return [
+            made if isinstance(made, Tensor) else net.tensor(made, result.shape, result.dtype)
+            for made, result in zip(found if isinstance(found, list) else [found], op.results)
+        ]
+
+    def _expanded(self, op: Op, expansion: Expansion) -> Sequence[Tensor]:
+        scratch = max(
+            (_bytes(x) for inner in expansion.region.walk() for x in inner.results), default=0
+        )
+        self._cost.scratch_bytes = max(self._cost.scratch_bytes, scratch)
+        if scratch > max(
+            _MOST_SCRATCH_BYTES, _MOST_GROWTH * max(map(_bytes, op.operands + op.results))
+        ):
+            raise Refusal(f"emulating it would take a tensor of {scratch / 2**30:.0f} GiB")
+        self.departures.update(((op.origin, note), None) for note in expansion.departures)
+        before = self.net.definition.num_layers
+        results = self.region(expansion.region, [self.tensors[x] for x in expansion.operands])
+        if self.net.definition.num_layers - before > _MOST_LAYERS_FOR_ONE_OP:
+            raise Refusal(f"emulating it would take over {_MOST_LAYERS_FOR_ONE_OP} layers")
+        return results
+
+
+def has_definition(op: Op) -> bool:
+    return bool(_WHEN_REFUSED.of(op))
+
+
+def _check_types(op: Op) -> None:
+    for value in op.operands + op.results:
+        if carrier(value.dtype) not in TRT_NAMES:
+            raise Refusal(f"{MLIR_NAME[value.dtype]} has no TensorRT type")
+        if value.rank > LARGEST_RANK:
+            raise Refusal(f"TensorRT takes ranks up to {LARGEST_RANK}, not {value.rank}")
+        widens = op.is_a(o.Convert) and value is not op.result
+        if value.dtype == F8 and not op.is_a(*_TAKES_FP8) and not widens:
+            raise Refusal("TensorRT takes fp8 only in quantization")
+
+
+def _bytes(value: Value) -> int:
+    return bounds(value.type.size).hi * carrier(value.dtype).itemsize

@@ -1,0 +1,147 @@
+"""Decides what runs where, by trying each op's converter, and converts every segment."""
+
+from collections.abc import Collection, Container, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from hlo2trt.errors import Cause, UnsupportedError
+from hlo2trt.options import Options
+from hlo2trt_conversions.driver.conversion import Conversion
+from hlo2trt_conversions.network.backends import Backend
+from hlo2trt_plan.analysis.facts import Facts
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.ssa import Op, Origin
+from hlo2trt_plan.graph.types import F32
+from hlo2trt_plan.precision.attention import unfused
+from hlo2trt_plan.program import Program
+from hlo2trt_plan.raising.definitions import DEFINITIONS
+from hlo2trt_plan.segmentation import fallback
+from hlo2trt_plan.segmentation.boundaries import Boundaries
+from hlo2trt_plan.segmentation.clusters import ISLAND
+from hlo2trt_plan.segmentation.segments import Segment, segment, whole
+from hlo2trt_plan.simplify.expansion import expand
+
+_USE_A_BUNDLE = "Build through /v1/builds to get a bundle that runs such ops in XLA."
+
+
+@dataclass
+class Planned:
+    program: Program
+    segments: list[Segment]
+    parts: list[Conversion | bytes]
+    """For each segment: its network, or its StableHLO."""
+    refused: dict[Op, str]
+    boundaries: Boundaries
+    notes: dict[tuple[Origin, str], None] = field(default_factory=dict)
+
+
+def plan(
+    program: Program,
+    backend: Backend,
+    options: Options,
+    *,
+    single_engine: bool = False,
+    rejected: Mapping[Op, str] = {},
+    by_definition: Collection[Op] = (),
+) -> Planned:
+    """Earlier builds show which ops the builder rejects: as their own layer, or in any form."""
+    attempt = partial(_plan, program, backend, options, single_engine, rejected)
+    planned = attempt(by_definition)
+    conversions = [part for part in planned.parts if isinstance(part, Conversion)]
+    if crashing := [op for part in conversions for op in _layers_beside_loops(part)]:
+        planned = attempt({*by_definition, *crashing})
+        note = unfused("its engine has a loop or branch")
+        planned.notes = {(op.origin, note): None for op in crashing if op.kind.scores == F32}
+    return planned
+
+
+def _layers_beside_loops(conversion: Conversion) -> list[Op[o.Attention]]:
+    """The builder crashes on an attention layer before or after a loop or a conditional."""
+    if not any(cost.has_control_flow for cost in conversion.costs.values()):
+        return []
+    attentions = (op.result.made_by(o.Attention) for op in conversion.costs)
+    return [op for op in attentions if op and op.kind.as_layer]
+
+
+def _plan(
+    program: Program,
+    backend: Backend,
+    options: Options,
+    single_engine: bool,
+    rejected: Mapping[Op, str],
+    by_definition: Container[Op],
+) -> Planned:
+    graph, refittable = program.graph, options.refit or options.strip_weights
+    convert = partial(
+        Conversion, backend, facts=graph.facts, by_definition=by_definition, refittable=refittable
+    )
+    trial = convert(whole(program))
+    refused = trial.run() | _forced(program, options) | dict(rejected)
+    while True:
+        _check_allowed(program, refused, options, single_engine)
+        placed = dict(refused)
+        segments = segment(program, placed)
+        if len(segments) == 1 and not refused and trial.is_whole:
+            return Planned(
+                program, [trial.segment], [trial], {}, Boundaries(program, [trial.segment])
+            )
+        if single_engine and len(segments) > 1:
+            raise UnsupportedError.because(
+                *_measured_sizes(program),
+                advice="Build through /v1/builds to get a bundle of several engines.",
+            )
+        conversions = {i: convert(s) for i, s in enumerate(segments) if not s.in_fallback}
+        late = {op: reason for each in conversions.values() for op, reason in each.run().items()}
+        if not late.keys() - refused.keys():
+            break
+        refused |= late
+    parts = [
+        conversions.get(i) or fallback.artifact(s, graph.facts) for i, s in enumerate(segments)
+    ]
+    return Planned(program, segments, parts, placed, Boundaries(program, segments))
+
+
+def _forced(program: Program, options: Options) -> dict[Op, str]:
+    names = {name if "." in name else f"stablehlo.{name}" for name in options.force_fallback}
+    return {
+        op: "the options force it into the fallback"
+        for op in (program.graph.body.ops if names else ())
+        if not op.is_a(o.Constant, o.Sizes, o.Iota)
+        and names & _names_within(op, program.graph.facts)
+    }
+
+
+def _names_within(op: Op, facts: Facts) -> set[str | None]:
+    """Its own, the one that the user wrote, and those of the ops that it was raised from."""
+    definition = expand(op, DEFINITIONS, facts) if op.is_a(o.Raised) else None
+    regions = [definition.region] if definition else op.regions
+    inner = (_names_within(each, facts) for region in regions for each in region.ops)
+    return {op.name, op.origin.op}.union(*inner)
+
+
+def _check_allowed(
+    program: Program, refused: Mapping[Op, str], options: Options, single_engine: bool
+) -> None:
+    if refused and (single_engine or not options.fallback):
+        ops = [op for op in program.graph.body.ops if refused.get(op, ISLAND) != ISLAND]
+        causes = {
+            (op.origin, refused[op]): refusal(op, refused[op])
+            for op in ops
+            if not op.is_a(o.Constant) or len(ops) == 1
+        }
+        advice = _USE_A_BUNDLE if single_engine else "Allow `fallback` to run such ops in XLA."
+        raise UnsupportedError.because(*causes.values(), advice=advice)
+
+
+def refusal(op: Op, reason: str) -> Cause:
+    return op.origin.cause(f"{op.origin.op or 'A result'} cannot run in TensorRT: {reason}.")
+
+
+def _measured_sizes(program: Program) -> list[Cause]:
+    return [
+        value.op.origin.cause(
+            f"{value.op.origin.op} computes a size from data, which only a later engine can use."
+        )
+        for value, _ in program.graph.measured.values()
+        if value.op
+    ]

@@ -1,0 +1,68 @@
+"""Scatter with skipped rows, duplicates and any body. The layer only stores distinct rows."""
+
+from collections.abc import Sequence
+
+from hlo2trt_conversions.emulations.reductions import scan
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.bodies import replaces
+from hlo2trt_plan.graph.ops import combiner
+from hlo2trt_plan.graph.ssa import Op, Region, Value
+from hlo2trt_plan.simplify import emit, regions
+from hlo2trt_plan.simplify.rules import Rules
+
+rules = Rules()
+
+
+@rules.on(o.Scatter)
+def scatter(op: Op[o.Scatter], *operands: Value) -> Sequence[Value] | None:
+    count, body, skips = len(op.results), op.regions[0], op.kind.skips
+    targets, rows, updates = operands[:count], operands[count], operands[count + 1 :]
+    height = targets[0].shape[0]
+    if not op.kind.unique:
+        return _with_duplicates(targets, rows, updates, body)
+    if not replaces(body) or count > 1:
+        present = emit.clamped(rows, height - 1) if skips else rows
+        combined = regions.apply(body, [*(emit.take(x, present) for x in targets), *updates])
+        return [emit.store(x, rows, new, skips=skips) for x, new in zip(targets, combined)]
+    if not skips:
+        return None
+    # Each skipped update lands in a spare row of its own.
+    rows = emit.convert(rows, emit.index_type(height + rows.shape[0]))
+    spare = emit.select(rows < height, rows, emit.iota(rows.shape[0], rows.dtype) + height)
+    stored = emit.store(emit.concatenate([targets[0], updates[0]], 0), spare, updates[0])
+    return [emit.narrow(stored, 0, 0, height)]
+
+
+def _with_duplicates(
+    targets: Sequence[Value], rows: Value, updates: Sequence[Value], body: Region
+) -> Sequence[Value]:
+    """Sorts the updates by row, which keeps those for one row together and in their order."""
+    height, (length,) = targets[0].shape[0], rows.shape
+    here = emit.iota(length)
+    ascending = emit.comparing([rows.dtype, here.dtype], lambda a, b, *_: [a < b])
+    rows, order = emit.sort([rows, here], 0, ascending)
+    updates = [emit.take(update, order) for update in updates]
+
+    def differs_from_neighbour(step: int) -> Value:
+        neighbour = emit.clamped(here + step, length - 1)
+        return neighbour.equals(here) | ~emit.take(rows, neighbour).equals(rows)
+
+    def apply(now: Sequence[Value], chosen: Value) -> Sequence[Value]:
+        kept = emit.select(chosen, rows, height)
+        return emit.scatter(now, kept, updates, regions.adopted(body), unique=True, skips=True)
+
+    if replaces(body):
+        return apply(targets, differs_from_neighbour(1))
+    starts = emit.select(differs_from_neighbour(-1), here, 0)
+    places = here - scan(emit.applying(o.Maximum, here.dtype), [starts], 0)[0]
+    if combiner(body):
+        updates = list(scan(body, updates, 0, places))
+        return apply(targets, differs_from_neighbour(1))
+
+    # The body may not be associative, so each round applies at most one update to a row.
+    deepest = emit.reduce(o.Maximum, places, [0])
+    return emit.loop(
+        lambda round_, *_: round_ <= deepest,
+        lambda round_, *now: [round_ + 1, *apply(now, places.equals(round_))],
+        [emit.full((), 0, here.dtype), *targets],
+    )[1:]

@@ -1,0 +1,13 @@
+"""One file for each family of ops that TensorRT has layers for, one function for each op."""
+
+from hlo2trt_conversions.ops import (  # noqa: F401 (each registers its ops)
+    contraction,
+    control,
+    elementwise,
+    layout,
+    quantization,
+    reduction,
+)
+from hlo2trt_conversions.ops.registry import CONVERTERS
+
+__all__ = ["CONVERTERS"]

@@ -1,1 +1,0 @@
-"""Runs a module as uploaded, in a process of its own. No pass of `plan` touches it."""

@@ -1,0 +1,96 @@
+"""A module as read: its functions in the ops and types that the user wrote."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from hlo2trt.options import Bounds
+from hlo2trt_plan.graph.ops import Kind
+from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.types import UNKNOWN, Array, DType, TensorType
+
+
+class _Declared(Kind):
+    types: Sequence[TensorType]
+
+    def result_types(
+        self, operands: Sequence[Value], regions: Sequence[Region]
+    ) -> Sequence[TensorType]:
+        return self.types
+
+
+class Written(Op):
+    """An op of any dialect, as the module has it. Lowering makes canonical ops of it."""
+
+    def __init__(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        attrs: Mapping[str, Any],
+        regions: Sequence[Region],
+        origin: Origin,
+    ) -> None:
+        super().__init__(_Declared(types), operands, regions, origin)
+        self._name, self.attrs = name, attrs
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+
+def written(region: Region) -> Sequence[Written]:
+    """The ops of a region of a module."""
+    return cast(Sequence[Written], region.ops)
+
+
+def written_as(value: Value, name: str) -> Written | None:
+    return value.op if isinstance(value.op, Written) and value.op.name == name else None
+
+
+@dataclass
+class Annotations:
+    """What the module says about one argument of its entry function."""
+
+    name: str | None = None
+    shape_bounds: Bounds | None = None
+    value_bounds: Bounds | None = None
+    dim_names: dict[int, str] = field(default_factory=dict)
+    hints: dict[int, str] = field(default_factory=dict)
+    """Names for axes that, unlike `dim_names`, claim no equality."""
+
+
+@dataclass
+class Module:
+    functions: dict[str, Region]
+    entry: str
+    annotations: list[Annotations]
+    """One for each argument of the entry function."""
+    devices: int = 1
+    bound: dict[int, Array] = field(default_factory=dict)
+    """Arguments that are constants instead of inputs, by position."""
+    text: str | None = None
+
+    @property
+    def main(self) -> Region:
+        return self.functions[self.entry]
+
+    @property
+    def inputs(self) -> list[int]:
+        """The positions of the arguments that callers pass."""
+        return [i for i in range(len(self.main.arguments)) if i not in self.bound]
+
+    def argument_name(self, position: int) -> str:
+        return self.annotations[position].name or f"arg{position}"
+
+    def restore_unused_inputs(
+        self, kept: Sequence[int], signature: Sequence[tuple[Sequence[Any], DType]]
+    ) -> None:
+        """Puts back the arguments that JAX dropped, so callers pass what the function took."""
+        arguments, first = list(self.main.arguments), len(self.bound)
+        for index, (shape, dtype) in enumerate(signature):
+            if index not in kept:
+                sizes = tuple(size if isinstance(size, int) else UNKNOWN for size in shape)
+                arguments.insert(first + index, Value(TensorType(sizes, dtype)))
+                self.annotations.insert(first + index, Annotations())
+        self.functions[self.entry] = Region(arguments, self.main.ops, self.main.results)

@@ -1,0 +1,102 @@
+"""Sizes that are read from tensors: from inputs with value bounds, or from computed data."""
+
+from hlo2trt.errors import InvalidBoundsError
+from hlo2trt_plan.analysis import elements
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.ops import combiner
+from hlo2trt_plan.graph.ssa import Value
+from hlo2trt_plan.graph.types import Array, is_whole
+from hlo2trt_plan.simplify.builder import active
+from hlo2trt_plan.sizes.expressions import Shape, product, symbols, variable
+
+_LARGEST_SIZE = 2**31 - 2
+
+
+class Measurements:
+    def __init__(self, input_names: dict[Value, str]) -> None:
+        self.sources: dict[str, tuple[Value, int]] = {}
+        """For each variable: its tensor, and which element."""
+        self._input_names = input_names
+        self._declared: dict[Value, Array] = {}
+        self._found: dict[tuple[Value, bool], Array | None] = {}
+
+    def declare(self, argument: Value, items: Shape, names: list[str]) -> None:
+        self._declared[argument] = elements.as_elements(items, argument.shape)
+        self.sources.update((name, (argument, index)) for index, name in enumerate(names))
+
+    def sizes(self, value: Value) -> Shape:
+        """A bounded expression for each element."""
+        if value.shape == (0,):
+            return ()
+        if (found := self._elements(value, tentative=False)) is None:
+            raise self._unbounded(value)
+        return tuple(found.flat)
+
+    def tentative(self, value: Value) -> Shape:
+        """Expressions that hold modulo the type's size, and may name values with no bounds.
+
+        They are of use when the unknowns cancel, as in `(start + size) - start`.
+        """
+        found = self._elements(value, tentative=True)
+        return () if found is None else tuple(found.flat)
+
+    def is_measured(self, sizes: Shape) -> bool:
+        return any(symbol.text in self.sources for symbol in symbols(sizes))
+
+    def _elements(self, value: Value, tentative: bool) -> Array | None:
+        known = active.get().facts.elements(value)
+        if known is not None or not elements.is_small(value):
+            return known
+        if value in self._declared:
+            return self._declared[value]
+        if (value, tentative) not in self._found:
+            found = self._computed(value, tentative)
+            self._found[value, tentative] = self._leaf(value, tentative) if found is None else found
+        return self._found[value, tentative]
+
+    def _computed(self, value: Value, tentative: bool) -> Array | None:
+        if not value.op or not elements.follows(value.op):
+            return None
+        if value.op.is_a(o.Reduce) and combiner(value.op.regions[0]) is o.Add:
+            if active.get().facts.ranges[value].magnitude <= _LARGEST_SIZE:
+                return None  # a count is one variable, not one for each thing counted
+        operands = [self._elements(operand, tentative) for operand in value.op.operands]
+        known = [operand for operand in operands if operand is not None]
+        if len(known) < len(operands):
+            return None
+        return elements.evaluate(value.op, known, may_wrap=tentative)
+
+    def _leaf(self, value: Value, tentative: bool) -> Array | None:
+        if not is_whole(value.dtype):
+            return None
+        span, count = active.get().facts.ranges[value], product(value.shape)
+        assert isinstance(count, int)
+        if span.magnitude > _LARGEST_SIZE and not tentative:
+            return None
+        names = [f"_size{len(self.sources) + index}" for index in range(count)]
+        self.declare(value, tuple(variable(name, span.lo, span.hi) for name in names), names)
+        return self._declared.pop(value) if tentative else self._declared[value]
+
+    def _unbounded(self, value: Value) -> Exception:
+        pending, seen = [value], {value}
+        while pending:
+            source = pending.pop()
+            name = self._input_names.get(source)
+            if name and elements.is_small(source) and is_whole(source.dtype):
+                if source not in self._declared:
+                    low, usual, high = ([size] * int(str(source.type.size)) for size in (1, 8, 32))
+                    line = f'{{"{name}": {{"min": {low}, "opt": {usual}, "max": {high}}}}}'
+                    return self._error(
+                        f"the values of {name}, which have no bounds",
+                        f'Add to the options, with your own values: "value_bounds": {line}',
+                    )
+            elif source.op:
+                pending += [x for x in source.op.inputs if x not in seen]
+                seen.update(source.op.inputs)
+        return self._error("data that nothing bounds", "Clamp it in the model.")
+
+    @staticmethod
+    def _error(source: str, advice: str) -> Exception:
+        origin = active.get().origin
+        cause = origin.cause(f"{origin.op} takes a size from {source}.")
+        return InvalidBoundsError.because(cause, advice=advice)

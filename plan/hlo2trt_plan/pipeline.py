@@ -1,0 +1,101 @@
+"""The stages before segmentation, in order: from a module and its options to one graph."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from hlo2trt.errors import InvalidOptionsError
+from hlo2trt.options import Options
+from hlo2trt_plan.analysis.bounds import Input, InputBounds
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.module import Module
+from hlo2trt_plan.graph.ssa import Op, Value
+from hlo2trt_plan.limits import Limits
+from hlo2trt_plan.lowering.canonical import canonical
+from hlo2trt_plan.precision import narrowing, projections
+from hlo2trt_plan.precision.keeping import Peaks
+from hlo2trt_plan.precision.mixed import in_half, uses_half
+from hlo2trt_plan.precision.positions_first import positions_first
+from hlo2trt_plan.program import Program
+from hlo2trt_plan.raising import PATTERNS, convolution
+from hlo2trt_plan.simplify import emit, slices, transposes
+from hlo2trt_plan.simplify.builder import active
+from hlo2trt_plan.simplify.driver import BASIC, Rebuild
+from hlo2trt_plan.simplify.rules import Rules
+
+Measure = Callable[[Program], Peaks]
+"""Runs a program on samples."""
+
+
+def inputs_of(module: Module, options: Options) -> list[Input]:
+    names = _names(options.input_names, len(module.inputs), "in")
+    return [
+        Input(name, module.main.arguments[position].type, module.annotations[position])
+        for name, position in zip(names, module.inputs)
+    ]
+
+
+def optimise(
+    module: Module,
+    options: Options,
+    limits: Limits = Limits(),
+    *,
+    watch: bool = False,
+    measure: Measure | None = None,
+) -> Program:
+    """With `watch`, the graph remembers which of its values stand for those of the reference.
+
+    `measure` is given the program while it is still in f32, if its ranges can decide anything.
+    """
+    inputs = inputs_of(module, options)
+    outputs = _names(options.output_names, len(module.main.results), "out")
+    names = Counter([*(each.name for each in inputs), *outputs])
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise InvalidOptionsError(f"The name {repeated[0]} is given to two tensors.")
+    bounds = InputBounds(inputs, options)
+    lowered = canonical(module, bounds, limits)
+    graph = lowered.graph
+    if watch:
+        graph = replace(graph, watched={x: x for op in graph.body.ops for x in op.results})
+
+    narrowings = {} if options.keep_f64 else narrowing.narrowings(graph, asked=options.narrow_f64)
+    first = Rebuild(narrowing.narrowed) if narrowings else Rebuild()
+    graph = replace(graph, departures=graph.departures | narrowings)
+    graph = first.graph(graph, Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k), limits)
+    layout = [transposes.rules, convolution.rules, slices.rules]
+    if uses_half(graph, options):
+        layout.append(projections.rules(rounds=options.precision != "fp32"))
+    graph = Rebuild().graph(graph, Rules(BASIC, *layout), limits)
+    program = Program(
+        graph,
+        lowered.graph,
+        bounds,
+        lowered.requirements,
+        outputs,
+        lowered.highest_precision,
+        bool(narrowings),
+    )
+    if not uses_half(graph, options):
+        return program
+    may_overflow = (options.precision, options.activations) == ("fp16", "half")
+    peaks = measure(program) if measure and may_overflow else {}
+    return replace(program, graph=positions_first(in_half(graph, options, peaks, limits), limits))
+
+
+def _names(given: list[str] | None, count: int, prefix: str) -> list[str]:
+    if given is not None and len(given) != count:
+        raise InvalidOptionsError(
+            f"{prefix}put_names has {len(given)} names, but the module has {count} {prefix}puts."
+        )
+    return given or [f"{prefix}{index}" for index in range(count)]
+
+
+_FAST_TOP_K = Rules()
+
+
+@_FAST_TOP_K.on(o.TopK)
+def _in_any_order(op: Op[o.TopK], x: Value) -> Sequence[Value] | None:
+    if not op.kind.exact:
+        return None
+    active.get().depart("Ties and NaN come in any order, as the options ask.")
+    return emit.top_k(x, op.result.shape[-1], exact=False)

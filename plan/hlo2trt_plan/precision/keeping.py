@@ -1,0 +1,52 @@
+"""What stays f32 because the options name it, or because a sample would overflow it."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.ssa import Op, Value
+
+Peaks = Mapping[Value | Op, float]
+"""The largest finite magnitude that a sample gave each value, and each attention's scores."""
+
+_LINES = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
+_LARGEST_SAFE = 65504 / 4
+"""Other inputs will go further than the samples did."""
+
+
+class Keeping:
+    def __init__(self, entries: Iterable[str], peaks: Peaks) -> None:
+        self._entries, self._peaks = list(entries), peaks
+
+    def reason(self, op: Op) -> str | None:
+        """Why the op stays f32, as a clause."""
+        if entry := next((x for x in self._entries if _names(x, op)), None):
+            return f"keep_fp32 names {entry}"
+        values = (*op.results, *op.operands[:3])  # not an attention's masks
+        reached = max(self._peaks.get(op, 0), *(self._peaks.get(x, 0) for x in values))
+        if reached > _LARGEST_SAFE:
+            return f"a sample reaches {reached:.3g} there, and f16 ends at 65504"
+        return None
+
+    def unused(self, ops: Iterable[Op]) -> list[str]:
+        left = self._entries
+        for op in ops if left else ():
+            left = [entry for entry in left if not _names(entry, op)]
+        return left
+
+
+def _names(entry: str, op: Op) -> bool:
+    origins = op.origin, op.kind.scored_at if isinstance(op.kind, o.Attention) else op.origin
+    if not (lines := _LINES.fullmatch(entry)):
+        names = [op.name, *(origin.op or "" for origin in origins)]
+        return any(entry in (name, name.partition(".")[2]) for name in names)
+    path, first, last = _parts(lines[1]), int(lines[2]), int(lines[3] or lines[2])
+    return any(
+        _parts(origin.file or "")[-len(path) :] == path and first <= (origin.line or 0) <= last
+        for origin in origins
+    )
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return PurePosixPath(path.replace("\\", "/")).parts

@@ -1,0 +1,85 @@
+"""Takes values to half precision, and tells which lose nothing by it."""
+
+from collections.abc import Hashable
+
+import ml_dtypes
+import numpy as np
+
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.ssa import Op, Value
+from hlo2trt_plan.graph.types import HALVES, Array, DType
+from hlo2trt_plan.simplify import emit
+
+
+def source_of(x: Value) -> tuple[Value, list[Op]]:
+    """What `x` is before any moves and widening from half precision, and the moves in order."""
+    moves: list[Op] = []
+    while x.op and (x.op.is_a(o.Move) or _widens(x.op)):
+        moves[:0] = [x.op] * (x.op.is_a(o.Move))
+        x = x.op.operands[0]
+    return x, moves
+
+
+def _widens(op: Op) -> bool:
+    return op.is_a(o.Convert) and op.operands[0].dtype in HALVES and op.result.dtype.itemsize > 2
+
+
+def exact_half(*values: Value) -> DType | None:
+    """The half type that one of the values has, if it holds all the others exactly."""
+    sources = [source_of(x)[0] for x in values]
+    half = next((x.dtype for x in sources if x.dtype in HALVES), None)
+    return half if half and all(is_exact(x, half) for x in sources) else None
+
+
+def is_exact(x: Value, half: DType) -> bool:
+    x = source_of(x)[0]
+    if x.dtype == half or x.array is None or x.array.size > emit.SMALL:
+        return x.dtype == half
+    with np.errstate(over="ignore"):
+        return np.array_equal(x.array.astype(half).astype(x.dtype), x.array)
+
+
+def storage(array: Array) -> Hashable:
+    """The same for an array and its transposes."""
+    axes = sorted((stride, size) for stride, size in zip(array.strides, array.shape) if size != 1)
+    return array.ctypes.data, array.dtype, *axes
+
+
+class Rounding:
+    """Rounds each weight once, so that tied weights stay tied."""
+
+    def __init__(self) -> None:
+        self._done: dict[Hashable, tuple[Array, Array, bool]] = {}
+
+    def to(self, half: DType, x: Value) -> Value:
+        x, moves = source_of(x)
+        if x.array is not None and x.dtype != half:
+            x = emit.constant(self._rounded(x.array, half)[0], x.weight)
+        x = emit.convert(x, half)
+        for move in moves:
+            x = emit.op(move.kind, x)
+        return x
+
+    def fits(self, half: DType, x: Value) -> bool:
+        """False for a constant that would overflow, or vanish below the normal numbers."""
+        x = source_of(x)[0]
+        return x.array is None or x.dtype == half or self._rounded(x.array, half)[1]
+
+    def _rounded(self, array: Array, half: DType) -> tuple[Array, bool]:
+        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        stored, key = array.transpose(order), (storage(array), half)
+        if key not in self._done:
+            with np.errstate(over="ignore"):
+                rounded = stored.astype(half)
+            self._done[key] = array, rounded, _fits(stored, half)  # `array` holds its address
+        _, rounded, fits = self._done[key]
+        return rounded.reshape(stored.shape).transpose(emit.inverse(order)), fits
+
+
+def _fits(array: Array, half: DType) -> bool:
+    with np.errstate(invalid="ignore"):
+        peak = float(max(array.max(), -array.min()))
+        if not np.isfinite(peak):
+            peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
+    info = ml_dtypes.finfo(half)
+    return peak == 0 or float(info.smallest_normal) <= peak <= float(info.max)

@@ -1,0 +1,1 @@
+"""Symbolic sizes and intervals. Imports nothing else of ours."""

@@ -1,5 +1,0 @@
-"""The SQL database, SQLite or PostgreSQL: its tables, its migrations and its transactions."""
-
-from service.database.connection import NOW, Database
-
-__all__ = ["NOW", "Database"]

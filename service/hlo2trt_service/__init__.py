@@ -1,0 +1,1 @@
+"""The HTTP service and the `hlo2trt` command."""

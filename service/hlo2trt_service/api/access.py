@@ -1,0 +1,126 @@
+"""Who may use the API: holders of a key or, where there are no keys, anyone but a foreign page."""
+
+import hashlib
+import hmac
+import ipaddress
+import time
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel
+
+from hlo2trt.errors import ForbiddenError, UnauthorizedError
+from hlo2trt_service.api.context import Service
+from hlo2trt_service.api.problems import problems
+from hlo2trt_service.settings import Settings
+
+COOKIE = "hlo2trt_session"
+SESSION_SECONDS = 12 * 3600
+
+_scheme = HTTPBearer(auto_error=False, scheme_name="apiKey", description="If the service has keys.")
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_scheme)]
+
+router = APIRouter(prefix="/v1/session", tags=["Browser sessions"], responses=problems(401, 403))
+
+
+class Session(BaseModel):
+    required: bool
+    """Whether the service has API keys."""
+    signed_in: bool
+
+
+async def authorize(request: Request, service: Service, bearer: Bearer) -> None:
+    settings = service.settings
+    if _known_key(settings, bearer):
+        return
+    if settings.api_keys and (bearer or not _has_session(request, settings)):
+        raise UnauthorizedError("Send a valid API key, as the header Authorization: Bearer KEY.")
+    _refuse_other_sites(request)
+    if not settings.api_keys:
+        _refuse_rebound_names(request, settings)
+
+
+@router.get("")
+async def get_session(request: Request, service: Service) -> Session:
+    """Whether this browser needs to sign in."""
+    required = bool(service.settings.api_keys)
+    return Session(required=required, signed_in=_has_session(request, service.settings))
+
+
+@router.post("", status_code=204)
+async def sign_in(request: Request, response: Response, service: Service, bearer: Bearer) -> None:
+    """Trades the API key for a cookie, with which a browser can follow links and event streams."""
+    if not (key := _known_key(service.settings, bearer)):
+        raise UnauthorizedError("That is not one of this service's API keys.")
+    response.set_cookie(
+        COOKIE,
+        _token(key, str(int(time.time()) + SESSION_SECONDS)),
+        max_age=SESSION_SECONDS,
+        httponly=True,
+        samesite="strict",
+        secure=request.url.scheme == "https",
+    )
+
+
+@router.delete("", status_code=204)
+async def sign_out(response: Response) -> None:
+    """Removes the cookie."""
+    response.delete_cookie(COOKIE, httponly=True, samesite="strict")
+
+
+def _keys(settings: Settings) -> list[str]:
+    return [key.get_secret_value() for key in settings.api_keys]
+
+
+def _same(given: str, known: str) -> bool:
+    """Digests are compared, so that not even a length leaks."""
+    return hmac.compare_digest(*(hashlib.sha256(text.encode()).digest() for text in (given, known)))
+
+
+def _known_key(settings: Settings, bearer: HTTPAuthorizationCredentials | None) -> str | None:
+    matches = [key for key in _keys(settings) if bearer and _same(bearer.credentials, key)]
+    return matches[0] if matches else None
+
+
+def _token(key: str, expiry: str) -> str:
+    """Signed by the key itself: every replica accepts it, until that key is withdrawn."""
+    signature = hmac.new(key.encode(), f"hlo2trt session {expiry}".encode(), "sha256")
+    return f"{expiry}.{signature.hexdigest()}"
+
+
+def _has_session(request: Request, settings: Settings) -> bool:
+    token = request.cookies.get(COOKIE, "")
+    expiry = token.partition(".")[0]
+    signed = [key for key in _keys(settings) if _same(token, _token(key, expiry))]
+    return bool(signed) and int(expiry) > time.time()
+
+
+def _refuse_other_sites(request: Request) -> None:
+    """Browsers say where a request comes from, and pages cannot change what they say."""
+    if site := request.headers.get("sec-fetch-site"):
+        foreign = site not in ("same-origin", "none")
+    else:
+        origin = request.headers.get("origin")
+        foreign = origin is not None and origin.partition("://")[2] != request.headers.get("host")
+    if foreign:
+        raise ForbiddenError("A web page on another origin cannot use this service.")
+
+
+def _refuse_rebound_names(request: Request, settings: Settings) -> None:
+    """A page becomes same-origin by pointing its own domain here, but it cannot hide that name."""
+    host = request.headers.get("host", "").lower()
+    name = host.partition(":")[0]
+    if host.startswith("[") or "." not in name or name.endswith(".localhost") or _is_ip(name):
+        return
+    if not any(fnmatchcase(name, allowed.lower()) for allowed in settings.allowed_hosts):
+        raise ForbiddenError(f"Without API keys, {name} must be listed in HLO2TRT_ALLOWED_HOSTS.")
+
+
+def _is_ip(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

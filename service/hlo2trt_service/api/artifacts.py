@@ -1,0 +1,171 @@
+"""Routes that download what a build made."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from hlo2trt import roofline, triton
+from hlo2trt.builds import Build
+from hlo2trt.errors import ConflictError, EvictedError, NotFoundError, UnsupportedError
+from hlo2trt.kernels import KernelReport
+from hlo2trt.manifest import Manifest, is_one_engine
+from hlo2trt_service.api.context import Service, StoredBuild
+from hlo2trt_service.api.downloads import Download, described, hold, serve
+from hlo2trt_service.api.problems import Responses, problems
+from hlo2trt_service.jobs.system import Jobs
+from hlo2trt_service.options import stem
+from hlo2trt_service.storage import archive
+from hlo2trt_service.storage.blob import Blob
+
+JSON, ZIP = "application/json", "application/zip"
+
+router = APIRouter(prefix="/v1/builds/{id}", tags=["Results"])
+
+Route = TypeVar("Route", bound=Callable[..., Response])
+
+
+def download_route(path: str, responses: Responses) -> Callable[[Route], Route]:
+    def register(route: Route) -> Route:
+        router.get(path, response_class=Response, responses=responses)(route)
+        router.head(path, include_in_schema=False)(route)
+        return route
+
+    return register
+
+
+@download_route("/engine", described())
+def get_engine(request: Request, service: Service, build: StoredBuild) -> Response:
+    """The serialized engine, if the whole module became one."""
+    return serve(request, service.jobs, engine(service.jobs, build))
+
+
+@download_route("/bundle", described(ZIP))
+def get_bundle(request: Request, service: Service, build: StoredBuild) -> Response:
+    """A zip of `manifest.json` and one file for each segment."""
+    jobs = service.jobs
+    names = ["manifest.json", *(segment.file for segment in manifest(jobs, build).segments)]
+    members = {name: stored(build, name) for name in names}
+    if known := jobs.records.seal(build.id):
+        seal = archive.Seal(**known)
+    else:
+        hold(jobs, list(members.values()))
+        seal = archive.seal(members, jobs.blobs.store.open)
+        jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
+    parts = archive.zip_parts(members, seal.crcs)
+    download = Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP)
+    return serve(request, jobs, _marked(download, build))
+
+
+@download_route("/triton", described(ZIP))
+def get_triton_repository(
+    request: Request,
+    service: Service,
+    build: StoredBuild,
+    name: Annotated[str, Query(description="The model's name in Triton.")] = "model",
+    batching: Annotated[bool, Query(description="False if rows affect one another.")] = True,
+) -> Response:
+    """A zip of a model repository for Triton Inference Server, which needs a classic engine."""
+    jobs = service.jobs
+    found = manifest(jobs, build)
+    config = triton.model_config(found, name, batching=batching).encode()
+    hold(jobs, [blob := stored(build, found.segments[0].file)])
+    return serve(request, jobs, _marked(_repository(jobs, name, config, blob), build))
+
+
+@functools.lru_cache(maxsize=64)
+def _repository(jobs: Jobs, name: str, config: bytes, engine: Blob) -> Download:
+    """Remembered, since its checksums take reading the whole engine."""
+    members: dict[str, archive.Part] = triton.layout(name, config, engine)
+    seal = archive.seal(members, jobs.blobs.store.open)
+    return Download(archive.zip_parts(members, seal.crcs), seal.sha256, f"{name}.triton.zip", ZIP)
+
+
+@download_route("/manifest", described(JSON, "Manifest"))
+def get_manifest(request: Request, service: Service, build: StoredBuild) -> Response:
+    """The bundle's `manifest.json`: signature, profiles, segments and target."""
+    return serve(request, service.jobs, single(build, "manifest.json", JSON))
+
+
+@download_route("/plan", described(JSON, "Plan"))
+def get_plan(request: Request, service: Service, build: StoredBuild) -> Response:
+    """The segments, their ops and shapes, and why any op fell back."""
+    return serve(request, service.jobs, single(build, "plan.json", JSON))
+
+
+@router.get("/kernels", responses=problems(404, 409, 410))
+def get_kernels(
+    service: Service,
+    build: StoredBuild,
+    gpu: Annotated[str | None, Query(description="A name from `/v1/gpus`, as `rtx-4090`.")] = None,
+) -> KernelReport:
+    """The engines' kernels after fusion, advice on them, and a roofline estimate of their time."""
+    if build.target and build.target.backend == "tensorrt":
+        raise UnsupportedError("Only TensorRT for RTX lists its kernels; this build is classic.")
+    if build.options.get("record_kernels") is False:
+        raise NotFoundError("No kernels were recorded, since the build turned record_kernels off.")
+    try:
+        report = KernelReport.model_validate_json(read(service.jobs, build, "kernels.json"))
+    except NotFoundError:
+        raise NotFoundError(
+            "No kernels were recorded for this build. If an earlier release made it, "
+            f"build it again with POST /v1/builds/{build.id}/retry."
+        ) from None
+    if build.cached:
+        report.caveats.append("The source lines are those of the build that the cache reused.")
+    return roofline.estimated(report, gpu)
+
+
+@download_route("/samples/{k}/outputs", described())
+def get_sample_outputs(
+    request: Request, service: Service, build: StoredBuild, k: Annotated[int, Path(ge=0)]
+) -> Response:
+    """An `.npz` of the outputs for the k-th sample, from 0."""
+    return serve(request, service.jobs, single(build, f"sample-{k}.npz"))
+
+
+def engine(jobs: Jobs, build: Build) -> Download:
+    segments = manifest(jobs, build).segments
+    if not is_one_engine(build.segments):
+        raise ConflictError(
+            f"The build is not one engine but {len(segments)} segment(s): "
+            f"{', '.join(build.segments)}. Download /v1/builds/{build.id}/bundle instead."
+        )
+    download = single(build, segments[0].file)
+    return _marked(dataclasses.replace(download, filename=f"{stem(build.name)}.engine"), build)
+
+
+def _marked(download: Download, build: Build) -> Download:
+    verdicts = {check.verdict for check in build.checks}
+    worst = next((x for x in ("failed", "inconclusive", "passed") if x in verdicts), None)
+    start, _, suffix = download.filename.rpartition(".")
+    filename = f"{start}.failed-check.{suffix}" if worst == "failed" else download.filename
+    return dataclasses.replace(download, filename=filename, check=worst)
+
+
+def manifest(jobs: Jobs, build: Build) -> Manifest:
+    return Manifest.model_validate_json(read(jobs, build, "manifest.json"))
+
+
+def read(jobs: Jobs, build: Build, name: str) -> bytes:
+    """A small file's bytes."""
+    hold(jobs, parts := [stored(build, name)])
+    return b"".join(archive.read(parts, jobs.blobs.store.open))
+
+
+def single(build: Build, name: str, media_type: str = Download.media_type) -> Download:
+    blob = stored(build, name)
+    return Download([blob], blob.sha256, f"{stem(build.name)}.{name}", media_type)
+
+
+def stored(build: Build, name: str) -> Blob:
+    for file in build.files:
+        if file.name == name:
+            return Blob(file.sha256, file.bytes)
+    if build.status != "succeeded":
+        raise ConflictError(f"There is no {name}: the build's status is {build.status}.")
+    if build.evicted:
+        raise EvictedError("The build's files were evicted to make room. Submit it again.")
+    raise NotFoundError(f"The build has no {name}.")

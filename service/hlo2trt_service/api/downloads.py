@@ -1,0 +1,108 @@
+"""Serves stored files with a checksum, an ETag and byte ranges."""
+
+import base64
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+
+from hlo2trt.errors import EvictedError, PreconditionError, RangeError
+from hlo2trt_service.api import problems
+from hlo2trt_service.jobs.system import Jobs
+from hlo2trt_service.storage import archive
+from hlo2trt_service.storage.blob import Blob
+
+BINARY = "application/octet-stream"
+FILE_SCHEMA = {"type": "string", "format": "binary"}
+
+
+@dataclass(frozen=True)
+class Download:
+    parts: Sequence[archive.Part]
+    sha256: str
+    filename: str
+    media_type: str = BINARY
+    check: str | None = None
+    """The worst verdict of its build's checks."""
+
+
+def described(media_type: str = BINARY, model: str | None = None) -> problems.Responses:
+    """OpenAPI's description of a download."""
+    schema = {"$ref": f"#/components/schemas/{model}"} if model else FILE_SCHEMA
+    return {
+        200: {
+            "description": "Its SHA-256 is the ETag.",
+            "content": {media_type: {"schema": schema}},
+        },
+        206: {"description": "The range that was asked for."},
+        304: {"description": "It matches If-None-Match."},
+        **problems.problems(404, 409, 410, 412, 416),
+    }
+
+
+def hold(jobs: Jobs, parts: Sequence[archive.Part]) -> None:
+    """Keeps the blobs from eviction for another grace period."""
+    digests = {part.sha256 for part in parts if isinstance(part, Blob)}
+    if jobs.blobs.touch(*digests).keys() != digests:
+        raise EvictedError("The build's files are no longer stored. Submit it again.")
+
+
+def serve(request: Request, jobs: Jobs, download: Download) -> Response:
+    hold(jobs, download.parts)
+    size, etag = archive.length(download.parts), f'"{download.sha256}"'
+    if request.method != "POST":
+        if (wanted := _tags(request, "if-match")) and wanted.isdisjoint({etag, "*"}):
+            raise PreconditionError(f"The file's ETag is {etag}.")
+        if _tags(request, "if-none-match") & {etag, f"W/{etag}", "*"}:
+            return Response(status_code=304, headers={"ETag": etag})
+    headers = {
+        "ETag": etag,
+        "Repr-Digest": f"sha-256=:{base64.b64encode(bytes.fromhex(download.sha256)).decode()}:",
+        "Accept-Ranges": "bytes",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(download.filename, safe='')}",
+    }
+    headers |= {"X-Check": download.check} if download.check else {}
+    span, status = range(size), 200
+    if (asked := _asked_range(request, etag, size)) is not None:
+        if not asked:
+            problem = RangeError(f"The file has {size} bytes.").problem
+            return problems.reply(problem, {"Content-Range": f"bytes */{size}"})
+        span, status = asked, 206
+        headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
+    headers["Content-Length"] = str(len(span))
+    if request.method == "HEAD":
+        return Response(None, status, headers, download.media_type)
+    return StreamingResponse(
+        _stream(jobs, download.parts, span), status, headers, download.media_type
+    )
+
+
+def _tags(request: Request, header: str) -> set[str]:
+    return {tag.strip() for line in request.headers.getlist(header) for tag in line.split(",")}
+
+
+def _asked_range(request: Request, etag: str, size: int) -> range | None:
+    """None for the whole file, which is a lawful answer to several ranges or a malformed one."""
+    asked = request.headers.get("range", "").lower()
+    match = re.fullmatch(r"bytes=([0-9]{0,20})-([0-9]{0,20})", asked)
+    if not match or request.method != "GET" or request.headers.get("if-range", etag) != etag:
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(size - int(last), 0), size) if last else None
+    if last and int(last) < int(first):
+        return None
+    return range(min(int(first), size), min(int(last) + 1, size) if last else size)
+
+
+def _stream(jobs: Jobs, parts: Sequence[archive.Part], span: range) -> Iterator[bytes]:
+    held_at = time.monotonic()
+    for chunk in archive.read(parts, jobs.blobs.store.open, span):
+        yield chunk
+        if time.monotonic() - held_at > jobs.settings.eviction_grace_seconds / 4:
+            jobs.blobs.touch(*(part.sha256 for part in parts if isinstance(part, Blob)))
+            held_at = time.monotonic()

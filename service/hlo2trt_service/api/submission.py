@@ -1,0 +1,209 @@
+"""Reads a request to build: a bare module, a multipart form, or JSON that names files by digest."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from fastapi import Request
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.concurrency import run_in_threadpool
+
+from hlo2trt.builds import BuildRequest
+from hlo2trt.errors import (
+    InvalidModuleError,
+    InvalidOptionsError,
+    InvalidRequestError,
+    UnavailableError,
+    from_validation,
+)
+from hlo2trt.options import Activations, Backend, Precision
+from hlo2trt_service.api.downloads import BINARY, FILE_SCHEMA
+from hlo2trt_service.api.uploads import Form, Spool, Text, pump, scratch_folder
+from hlo2trt_service.builder.messages import Kind
+from hlo2trt_service.options import FLAG_NAMES, read_json, read_labels, read_options
+from hlo2trt_service.runtime import Runtime
+from hlo2trt_service.storage.blob import Blob
+
+
+class Parameters(BaseModel):
+    """The common options, as query parameters. Each overrides the same option in the body."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str | None = Field(None, description="The file name shown in lists and errors.")
+    label: list[str] = Field([], description="`key=value`; repeatable.")
+    options: str | None = Field(None, description="Any options, as a JSON object.")
+    dim: list[str] = Field([], description="A named dimension's `batch=1:8:32`; repeatable.")
+    min_shapes: str | None = Field(None, description="As trtexec's: `in0:1x3x224x224,in1:1x8`.")
+    opt_shapes: str | None = None
+    max_shapes: str | None = None
+    entry: str | None = Field(None, description="The function to build, if not `main`.")
+    fp16: bool | None = Field(None, description="`precision=fp16` with `activations=half`.")
+    bf16: bool | None = Field(None, description="`precision=bf16` with `activations=half`.")
+    precision: Precision | None = None
+    activations: Activations | None = None
+    keep_fp32: list[str] = Field([], description="As `softmax` or `model.py:40-52`; repeatable.")
+    tf32: bool | None = None
+    narrow_f64: bool | None = None
+    keep_f64: bool | None = None
+    fallback: bool | None = None
+    check: bool | None = Field(None, description="Compare random samples with XLA.")
+    rtol: float | None = None
+    atol: float | None = None
+    threshold: list[str] = Field([], description="As `out0:min_cosine=0.999`; repeatable.")
+    keep_failed: bool | None = None
+    backend: Backend | None = None
+    gpu: str | None = None
+    compute_capability: list[int] = Field([], description="As 89; repeatable.")
+    optimization_level: int | None = None
+    record_kernels: bool | None = None
+
+
+EXAMPLE = """\
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = stablehlo.tanh %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+"""
+BODY: dict[str, Any] = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "multipart/form-data": {
+                "schema": {
+                    "type": "object",
+                    "required": ["module"],
+                    "additionalProperties": False,
+                    "properties": {
+                        "module": FILE_SCHEMA,
+                        "weights": FILE_SCHEMA,
+                        "samples": {"type": "array", "items": FILE_SCHEMA},
+                        "options": {
+                            "type": "string",
+                            "examples": ['{"dims": {"batch": "1:8:32"}}'],
+                        },
+                        "labels": {"type": "string", "examples": ['{"team": "vision"}']},
+                    },
+                }
+            },
+            BINARY: {"schema": FILE_SCHEMA},
+            "text/plain": {"schema": {"type": "string"}, "example": EXAMPLE},
+            "application/json": {
+                "schema": {"$ref": "#/components/schemas/BuildRequest"},
+                "example": {"module": "9f86d081" * 8, "options": {"precision": "fp16"}},
+            },
+        },
+    }
+}
+
+_ANY_BODY = {"module": "0" * 64, "options": {"precision": "fp16"}}
+"""Stands for a body that is not read yet, and may hold the precision that `activations` needs."""
+
+Uploads = list[tuple[Blob, Path]]
+
+
+async def submit(
+    request: Request,
+    service: Runtime,
+    kind: Kind,
+    parameters: Parameters,
+    idempotency_key: str | None = None,
+    single_engine: bool = False,
+) -> str:
+    """Stores the uploads and the build, and returns the build's id."""
+    refuse_while_draining(service)
+    _describe(_ANY_BODY, parameters)  # A slip in the query should not cost an upload.
+    content_type = request.headers.get("content-type", "")
+    media_type = content_type.partition(";")[0].strip().lower()
+    async with scratch_folder(service) as scratch:
+        if media_type == "multipart/form-data":
+            given, uploads = await _read_form(request, service, content_type, scratch)
+        elif media_type == "application/json":
+            await pump(request, service.settings, (text := Text()).write)
+            given, uploads = read_json(bytes(text), InvalidRequestError, "The request"), []
+        else:
+            uploads = [await read_file(request, service, scratch)]
+            given = {"module": _not_empty(uploads[0][0])}
+
+        def accept() -> str:
+            build = _describe(
+                given | ({"single_engine": True} if single_engine else {}), parameters
+            )
+            service.jobs.blobs.add(*uploads)
+            return service.jobs.intake.submit(kind, build, idempotency_key)
+
+        return await run_in_threadpool(accept)
+
+
+def refuse_while_draining(service: Runtime) -> None:
+    if service.draining:
+        raise UnavailableError("The service is shutting down. Send the request again.")
+
+
+async def read_file(request: Request, service: Runtime, scratch: Path) -> tuple[Blob, Path]:
+    with closing(Spool(scratch / "upload")) as spool:
+        await pump(request, service.settings, spool.write)
+        return spool.finish(), spool.path
+
+
+async def _read_form(
+    request: Request, service: Runtime, content_type: str, scratch: Path
+) -> tuple[dict[str, Any], Uploads]:
+    with closing(Form(content_type, scratch, service.settings.max_samples)) as form:
+        await pump(request, service.settings, form.write)
+        form.finish()
+        module, weights, samples = (_chosen(spools) for spools in form.files.values())
+    if not module:
+        raise InvalidRequestError("The form needs a file in the field 'module'.")
+    options, labels = (bytes(form.texts.get(field, b"")) for field in ("options", "labels"))
+    given = {
+        "module": _not_empty(module[0][0]),
+        "weights": weights[0][0].sha256 if weights else None,
+        "samples": [blob.sha256 for blob, _ in samples],
+        "options": read_json(options, InvalidOptionsError, "The options"),
+        "labels": read_json(labels, InvalidRequestError, "The labels"),
+        "name": _display_name(form.files["module"][0].filename),
+    }
+    return given, module + weights + samples
+
+
+def _chosen(spools: Sequence[Spool]) -> Uploads:
+    """A browser sends a nameless, empty file for an input that was left blank."""
+    finished = [(spool.finish(), spool) for spool in spools]
+    return [(blob, spool.path) for blob, spool in finished if blob.bytes or spool.filename]
+
+
+def _not_empty(module: Blob) -> str:
+    if not module.bytes:
+        raise InvalidModuleError(
+            "The module is empty. Send StableHLO as text, bytecode, a portable artifact or a "
+            "jax.export file, as in: curl --data-binary @model.mlir"
+        )
+    return module.sha256
+
+
+def _display_name(filename: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f]", " ", filename)[-255:] or "module"
+
+
+def _describe(given: dict[str, Any], parameters: Parameters) -> BuildRequest:
+    options, labels = given.get("options", {}), given.get("labels", {})
+    if not (isinstance(options, dict) and isinstance(labels, dict)):
+        raise InvalidRequestError("The options and the labels must be JSON objects.")
+    changes = {
+        "name": parameters.name or given.get("name", "module"),
+        "labels": labels | read_labels(parameters.label),
+        "options": read_options(
+            options | read_json(parameters.options, InvalidOptionsError, "The options"),
+            dims=parameters.dim,
+            thresholds=parameters.threshold,
+            compute_capabilities=parameters.compute_capability,
+            **parameters.model_dump(include=FLAG_NAMES),
+        ),
+    }
+    try:
+        return BuildRequest.model_validate(given | changes)
+    except ValidationError as error:
+        raise from_validation(InvalidRequestError, error.errors()) from None

@@ -1,0 +1,179 @@
+"""The handle on a warm parent: starts children, relays what they say, and enforces their limits."""
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from hlo2trt.errors import BuilderCrashedError, BuildLimitError, UnavailableError
+from hlo2trt_plan.limits import private_bytes
+from hlo2trt_service.builder.messages import MESSAGE, Message, Offer, Outcome, Task
+from hlo2trt_service.settings import Settings
+
+TICK_SECONDS = 0.05
+MAX_LINE_BYTES = 2**16
+
+# Children read untrusted files, so they get only what Python and the GPU libraries need.
+_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
+_INHERITED_PREFIXES = ("LC_", "CUDA_", "NVIDIA_VISIBLE_", "NVIDIA_DRIVER_", "OMP_", "OPENBLAS_")
+# TensorRT copies the weights several times, and faulting in new pages costs more than the copies.
+# So the heap is in huge pages, which glibc gives only its first arena, and keeps what is freed.
+_MALLOC = {
+    "hugetlb": 1,
+    "arena_max": 1,
+    "top_pad": 16 * 2**20,
+    "mmap_threshold": 32 * 2**20,
+    "trim_threshold": 256 * 2**20,
+}
+_ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    "TF_CPP_MIN_LOG_LEVEL": "1",
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    """Lines that the child logged or printed; none when it has only been quiet for a tick."""
+
+    lines: list[str]
+
+
+class KilledError(Exception):
+    """The child was killed from outside, so the module is not known to be at fault."""
+
+
+class Builder:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._start()
+
+    @property
+    def alive(self) -> bool:
+        return self._parent.poll() is None
+
+    def revive(self) -> None:
+        """Starts a new warm parent if the last one has died."""
+        with self._lock:
+            if not self.alive:
+                self._control.close()
+                self._start()
+
+    def close(self) -> None:
+        self._control.close()
+        self._parent.kill()
+        self._parent.wait()
+
+    def run(self, task: Task) -> Generator[Message | Output]:
+        """Yields at least once a tick, and an `Outcome` last. Closing it kills the child."""
+        self.revive()
+        with contextlib.ExitStack() as stack:
+            ours, theirs = zip(*(socket.socketpair() for _ in range(3)))
+            messages, output, lifeline = map(stack.enter_context, ours)
+            status = stack.enter_context(lifeline.makefile("rb"))
+            try:
+                with theirs[0], theirs[1], theirs[2]:
+                    socket.send_fds(self._control, [b"."], [end.fileno() for end in theirs])
+                messages.sendall(task.model_dump_json().encode() + b"\n")
+                pid = int(status.readline())
+            except (ConnectionError, ValueError):
+                raise KilledError from None
+
+            deadline = time.monotonic() + self._settings.max_build_seconds
+            outcome = None
+            for said, printed in _read_lines(messages, output):
+                yield Output([line.decode(errors="replace") for line in printed])
+                for message in map(MESSAGE.validate_json, said):
+                    if isinstance(message, Outcome):
+                        outcome = message
+                    else:
+                        yield message
+                if outcome := outcome or self._past_limits(pid, deadline):
+                    break
+            outcome = outcome or _crash(int(status.readline() or -signal.SIGKILL))
+        yield outcome
+
+    def _past_limits(self, pid: int, deadline: float) -> Outcome | None:
+        seconds, memory = self._settings.max_build_seconds, self._settings.max_build_memory_bytes
+        if time.monotonic() > deadline:
+            detail = f"took longer than {seconds:g} s (HLO2TRT_MAX_BUILD_SECONDS)"
+        elif private_bytes(pid) > memory:
+            detail = f"used more than {memory.human_readable()} (HLO2TRT_MAX_BUILD_MEMORY_BYTES)"
+        else:
+            return None
+        return Outcome(error=BuildLimitError(f"The build {detail} and was stopped.").problem)
+
+    def _start(self) -> None:
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
+        }
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            parent = subprocess.Popen(
+                [sys.executable, "-uPm", "hlo2trt_service.builder.parent", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=environment | _ENVIRONMENT,
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                start_new_session=True,
+            )
+        with self._control.makefile("rb") as lines:
+            if not (line := lines.readline()):
+                raise UnavailableError(f"The builder did not start (exit code {parent.wait()}).")
+        self.offer = Offer.model_validate_json(line)
+        self._parent = parent
+
+
+def _read_lines(
+    messages: socket.socket, output: socket.socket
+) -> Generator[tuple[list[bytes], list[bytes]]]:
+    """Whole lines from both sockets, each tick or sooner, until `messages` closes."""
+    said = printed = b""
+    with selectors.PollSelector() as selector:
+        for source in (messages, output):
+            source.setblocking(False)
+            selector.register(source, selectors.EVENT_READ)
+        while True:
+            selector.select(TICK_SECONDS)
+            # Messages first: all that was printed before the outcome is then in `output`.
+            chunk = _receive(messages)
+            *whole, said = (said + (chunk or b"")).split(b"\n")
+            *lines, printed = (printed + (_receive(output) or b"")).split(b"\n")
+            if printed and (chunk == b"" or len(printed) > MAX_LINE_BYTES):
+                lines, printed = [*lines, printed], b""
+            yield whole, lines
+            if chunk == b"":
+                return
+
+
+def _receive(source: socket.socket) -> bytes | None:
+    """None if nothing has come yet, and nothing if the other end has gone."""
+    try:
+        return source.recv(2**18)
+    except BlockingIOError:
+        return None
+    except ConnectionError:
+        return b""
+
+
+def _crash(exit_code: int) -> Outcome:
+    if exit_code == -signal.SIGKILL:
+        raise KilledError
+    if exit_code < 0:
+        how = f"was ended by {signal.Signals(-exit_code).name}"
+    else:
+        how = f"exited with code {exit_code}"
+    detail = (
+        f"The builder {how} while working on this module. The build's log shows how far it got."
+    )
+    return Outcome(error=BuilderCrashedError(detail).problem)

@@ -1,0 +1,117 @@
+"""The child: does one task with the compiler and exits. All parsing of uploads happens here."""
+
+import ctypes
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NoReturn
+
+from pydantic import TypeAdapter
+
+from hlo2trt.errors import BuildLimitError, Error
+from hlo2trt.report import Argument, Check
+from hlo2trt_conversions.driver import compiler
+from hlo2trt_service.builder.messages import (
+    Fingerprint,
+    Message,
+    Outcome,
+    StageStarted,
+    Task,
+    as_error,
+)
+from hlo2trt_service.builder.quotes import with_source_lines
+
+STACK_BYTES = 512 * 2**20
+"""MLIR and TensorRT recurse once for each op of a chain."""
+
+Send = Callable[[Message], None]
+
+_prctl = ctypes.CDLL(None).prctl
+_PR_SET_PDEATHSIG = 1
+_ARGUMENTS = TypeAdapter(list[Argument])
+
+
+def main(messages: int, output: int) -> NoReturn:
+    try:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        Path("/proc/self/oom_score_adj").write_text("1000")
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.dup2(output, sys.stdout.fileno())
+        os.dup2(output, sys.stderr.fileno())
+        logging.basicConfig(format="%(message)s", force=True)
+        logging.getLogger("hlo2trt.build").setLevel(logging.INFO)
+
+        channel = socket.socket(fileno=messages)
+        task = Task.model_validate_json(channel.makefile("rb").readline())
+        turn = threading.Lock()
+
+        def send(message: Message) -> None:
+            with turn:
+                channel.sendall(message.model_dump_json().encode() + b"\n")
+
+        threading.stack_size(STACK_BYTES)
+        thread = threading.Thread(target=lambda: send(_outcome(task, send)))
+        thread.start()
+        thread.join()
+    finally:
+        os._exit(0)
+
+
+def _outcome(task: Task, send: Send) -> Outcome:
+    outcome = Outcome()
+    try:
+        outcome.checks = _do(task, send)
+    except Error as error:
+        outcome.error = with_source_lines(error.problem, task)
+        outcome.checks = error.checks if isinstance(error, compiler.SamplesDifferError) else []
+    except MemoryError:
+        outcome.error = BuildLimitError("The build needs more memory than the worker has.").problem
+    except Exception as error:
+        outcome.error, outcome.traceback = as_error(error).problem, traceback.format_exc()
+    outcome.peak_memory_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return outcome
+
+
+def _do(task: Task, send: Send) -> list[Check]:
+    def on_stage(name: str) -> None:
+        send(StageStarted(name=name, at=time.time()))
+
+    on_stage("read")
+    task.folder.mkdir()
+    source = compiler.read(
+        task.module,
+        task.options,
+        scratch=task.scratch,
+        name=task.name,
+        weights=task.weights,
+        limits=task.limits,
+    )
+    if task.kind == "signature":
+        arguments = compiler.signature(source)
+        (task.folder / "signature.json").write_bytes(_ARGUMENTS.dump_json(arguments))
+        return []
+    if task.kind == "plan":
+        on_stage("plan")
+        (task.folder / "plan.json").write_bytes(compiler.dry_run(source).model_dump_json().encode())
+        return []
+    with ThreadPoolExecutor(1) as aside:
+        if task.fingerprint:
+            # Hashing the weights overlaps the build, which is killed if the cache holds its result.
+            aside.submit(lambda: send(Fingerprint(digest=compiler.fingerprint(source))))
+        return compiler.compile(
+            source,
+            task.folder,
+            samples=task.samples,
+            single_engine=task.single_engine,
+            on_stage=on_stage,
+            timing_cache=task.timing_cache,
+        ).checks

@@ -1,0 +1,77 @@
+"""What passes between a builder and its child, as lines of JSON."""
+
+import errno
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from hlo2trt.errors import Error, Problem, StorageFullError
+from hlo2trt.manifest import Target
+from hlo2trt.options import Options
+from hlo2trt.report import Check
+from hlo2trt_plan.limits import Limits
+
+Kind = Literal["build", "plan", "signature"]
+
+
+class Offer(BaseModel):
+    """What a warm parent can do; its first and only message."""
+
+    compiler_version: str
+    targets: list[Target]
+
+
+class Task(BaseModel):
+    kind: Kind
+    module: Path
+    weights: Path | None = None
+    samples: list[Path] = []
+    name: str
+    options: Options
+    single_engine: bool = False
+    limits: Limits
+    scratch: Path
+    timing_cache: Path | None = None
+    fingerprint: bool = False
+
+    @property
+    def folder(self) -> Path:
+        """Where the child leaves its files."""
+        return self.scratch / "out"
+
+
+class StageStarted(BaseModel):
+    type: Literal["stage"] = "stage"
+    name: str
+    at: float
+
+
+class Fingerprint(BaseModel):
+    type: Literal["fingerprint"] = "fingerprint"
+    digest: str
+
+
+class Outcome(BaseModel):
+    type: Literal["outcome"] = "outcome"
+    error: Problem | None = None
+    traceback: str | None = None
+    """Of a bug of ours: for the service's log, never for the caller."""
+    checks: list[Check] = []
+    peak_memory_bytes: int | None = None
+
+
+Message = StageStarted | Fingerprint | Outcome
+MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
+
+
+def as_error(exception: BaseException) -> Error:
+    """What to tell the caller; an unforeseen exception's text may hold paths, so it is left out."""
+    if isinstance(exception, Error):
+        return exception
+    if isinstance(exception, OSError) and exception.errno in _NO_SPACE:
+        return StorageFullError("There is no space left to store the files. Nothing was kept.")
+    return Error(f"hlo2trt failed with {type(exception).__name__}; the service's log has more.")
+
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

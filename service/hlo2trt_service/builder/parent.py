@@ -1,0 +1,81 @@
+"""The warm parent: loads the compiler once, then forks a child for each request.
+
+A request is one byte carrying three descriptors: the child's messages, its output, and a
+lifeline. The lifeline receives the child's pid and later its exit code; closing it kills the child.
+"""
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+
+from hlo2trt_conversions.driver import compiler
+from hlo2trt_conversions.network import backends
+from hlo2trt_service.builder import child
+from hlo2trt_service.builder.messages import Offer
+
+
+def serve(control: socket.socket) -> None:
+    """Returns when the process that started this one has gone."""
+    exits, exit_alarm = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(exit_alarm)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    lifelines: dict[int, int] = {}
+    while True:
+        ready, _, _ = select.select([control.fileno(), exits, *lifelines.values()], [], [])
+        for pid in [pid for pid, lifeline in lifelines.items() if lifeline in ready]:
+            os.kill(pid, signal.SIGKILL)
+            os.close(lifelines.pop(pid))
+        if exits in ready:
+            os.read(exits, 4096)
+            _report_exits(lifelines)
+        if control.fileno() in ready:
+            request, descriptors, _, _ = socket.recv_fds(control, 1, 3)
+            if not request:
+                return
+            messages, output, lifeline = descriptors
+            if (pid := os.fork()) == 0:
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for other in (control.detach(), exits, exit_alarm, lifeline, *lifelines.values()):
+                    os.close(other)
+                child.main(messages, output)
+            os.close(messages)
+            os.close(output)
+            lifelines[pid] = lifeline
+            _tell(lifeline, pid)
+
+
+def _report_exits(lifelines: dict[int, int]) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if (lifeline := lifelines.pop(ended[0], None)) is not None:
+                _tell(lifeline, os.waitstatus_to_exitcode(ended[1]))
+                os.close(lifeline)
+
+
+def _tell(lifeline: int, number: int) -> None:
+    with contextlib.suppress(ConnectionError):
+        os.write(lifeline, b"%d\n" % number)
+
+
+def main() -> None:
+    # A service manager signals every process; builds must outlive that to drain.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    control = socket.socket(fileno=int(sys.argv[1]))
+    compiler.warm_up()
+    offer = Offer(
+        compiler_version=compiler.compiler_version(), targets=backends.available_targets()
+    )
+    gc.freeze()  # A collection in a child would otherwise copy every page of the parent's heap.
+    with contextlib.suppress(ConnectionError):
+        control.sendall(offer.model_dump_json().encode() + b"\n")
+        serve(control)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""The command `kernels`, and a build's kernels as text."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+from pydantic import ByteSize
+
+from hlo2trt.client import Client
+from hlo2trt.kernels import KernelReport
+from hlo2trt_service.cli import flags
+from hlo2trt_service.cli.describe import harmless
+from hlo2trt_service.cli.exits import problem_as_json
+
+_MOST_LINES, _MOST_ADVICE, _BAR = 15, 10, 20
+_FLOPS = ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP")
+
+
+def kernels(
+    build: Annotated[str, typer.Argument(help="The id of a build on a service.")],
+    gpu: Annotated[str | None, typer.Option(metavar="NAME", help=flags.ESTIMATE_HELP)] = None,
+    server: flags.Server = None,
+    as_json: flags.AsJson = False,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Show where a build's time is estimated to go, with advice. -v adds every kernel."""
+    with (
+        problem_as_json(as_json),
+        Client(server, retry_seconds=flags.RETRY_SECONDS) as client,
+    ):
+        report = client.get_kernels(build, gpu)
+    print(report.model_dump_json(indent=2) if as_json else as_text(report, verbose))
+
+
+def as_text(report: KernelReport, verbose: bool) -> str:
+    totals = report.totals
+    lines = [
+        f"Kernels: {totals.kernels}, which move {_bytes(totals.bytes)} "
+        f"and do {_scaled(totals.flops, _FLOPS)}.",
+        f"Fused attentions: {totals.fused_attentions}. Products in f32: {totals.f32_products}. "
+        f"Kernels that only move data: {totals.moves}. Copies to the host: {totals.host_copies}.",
+        *report.caveats,
+        *_estimate(report, None if verbose else _MOST_LINES),
+    ]
+    if advice := [f"  - {each.message}" for each in report.advice]:
+        lines += ["", "Advice:", *_first(advice, None if verbose else _MOST_ADVICE)]
+    if verbose:
+        lines += ["", "Kernels in run order:", *_kernels(report)]
+    return harmless(lines)
+
+
+def _estimate(report: KernelReport, most: int | None) -> Iterator[str]:
+    if not (estimate := report.estimate) or not estimate.seconds:
+        return
+    yield from ("", f"Estimated time on the {estimate.gpu.title}: {_time(estimate.seconds)}.")
+    yield estimate.basis
+    rows = []
+    for line in estimate.lines:
+        share = line.seconds / estimate.seconds
+        bar = "#" * round(share * _BAR)
+        rows.append(f"  {share:4.0%} {bar:{_BAR}} {_time(line.seconds):>9}  {line.source.short}")
+    yield from _first(rows, most)
+
+
+def _kernels(report: KernelReport) -> Iterator[str]:
+    for kernel in report.kernels:
+        kind = " ".join(filter(None, (kernel.operand_type, kernel.kind)))
+        size = "?" if kernel.bytes is None else _bytes(kernel.bytes)
+        figures = f"{_time(kernel.estimated_seconds or 0):>9} {size:>10}"
+        yield f"  {figures}  {kind:16} {kernel.source.short}  {kernel.name}"
+        yield f"{'':24}{', '.join(kernel.reads)} -> {', '.join(kernel.writes)}"
+
+
+def _first(rows: list[str], most: int | None) -> list[str]:
+    left = len(rows) - len(shown := rows[:most])
+    return [*shown, f"  ... and {left} more, which -v shows."] if left else shown
+
+
+def _bytes(count: int) -> str:
+    return ByteSize(count).human_readable(separator=" ")
+
+
+def _time(seconds: float) -> str:
+    return _scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
+
+
+def _scaled(value: float, units: Sequence[str]) -> str:
+    """To three figures, where each unit is 1000 of the one before."""
+    if value >= 999.5 and len(units) > 1:
+        return _scaled(value / 1000, units[1:])
+    return f"{round(value, 2):.3g} {units[0]}"

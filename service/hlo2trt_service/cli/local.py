@@ -1,0 +1,118 @@
+"""Builds with no server, in the same kind of child process that the service uses."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from hlo2trt.builds import Stage
+from hlo2trt.errors import BuilderCrashedError, Error, from_problem
+from hlo2trt.files import printable, replacing
+from hlo2trt.kernels import KernelReport
+from hlo2trt.manifest import Manifest
+from hlo2trt.options import Options
+from hlo2trt.progress import OnProgress, Progress
+from hlo2trt.report import Check
+from hlo2trt_service.builder.builder import Builder, KilledError, Output
+from hlo2trt_service.builder.journal import Journal
+from hlo2trt_service.builder.messages import Kind, Outcome, StageStarted, Task
+from hlo2trt_service.settings import read_settings
+from hlo2trt_service.storage import archive
+from hlo2trt_service.storage.blob import Blob
+from hlo2trt_service.storage.store import Reader
+
+
+@dataclass(frozen=True)
+class Built:
+    folder: Path
+    stages: list[Stage]
+    checks: list[Check]
+    peak_memory_bytes: int | None
+    failed_check: Error | None
+    """Any other error is raised."""
+
+    @property
+    def manifest(self) -> Manifest:
+        return Manifest.model_validate_json((self.folder / "manifest.json").read_bytes())
+
+    @property
+    def kernels(self) -> KernelReport:
+        return KernelReport.model_validate_json((self.folder / "kernels.json").read_bytes())
+
+    def write_engine(self, path: Path) -> None:
+        source = self.folder / self.manifest.segments[0].file
+        with source.open("rb") as engine, replacing(path) as file:
+            shutil.copyfileobj(engine, file, archive.CHUNK_BYTES)
+
+    def write_bundle(self, path: Path) -> None:
+        """The same bytes as the service would send."""
+        members = {"manifest.json": Blob.of(self.folder / "manifest.json")}
+        members |= {each.file: Blob(each.sha256, each.bytes) for each in self.manifest.segments}
+        paths = {blob.sha256: self.folder / name for name, blob in members.items()}
+
+        def open_blob(sha256: str) -> Reader:
+            return paths[sha256].open("rb")
+
+        parts = archive.zip_parts(members, archive.crcs(members, open_blob))
+        with replacing(path) as file:
+            file.writelines(archive.read(parts, open_blob))
+
+
+@contextmanager
+def run(
+    kind: Kind,
+    module: Path,
+    options: Options,
+    report: OnProgress,
+    *,
+    weights: Path | None = None,
+    samples: Sequence[Path] = (),
+    single_engine: bool = False,
+) -> Iterator[Built]:
+    """The result, whose files last until the block ends."""
+    settings, journal = read_settings(), Journal()
+    with tempfile.TemporaryDirectory(prefix="hlo2trt-", ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder)
+        task = Task(
+            kind=kind,
+            module=_reachable(module, scratch),
+            weights=weights and _reachable(weights, scratch),
+            samples=[_reachable(sample, scratch) for sample in samples],
+            name=printable(str(module)),
+            options=options,
+            single_engine=single_engine,
+            limits=settings.limits,
+            scratch=scratch,
+        )
+        report(Progress(step := "start"))
+        try:
+            with closing(Builder(settings)) as builder, closing(builder.run(task)) as messages:
+                for message in messages:
+                    match message:
+                        case Output(lines) if lines:
+                            report(Progress(step, log="\n".join([*lines, ""])))
+                        case StageStarted():
+                            journal.start(step := message.name, message.at)
+                            report(Progress(step))
+                        case Outcome():
+                            outcome = message
+                            journal.end()
+        except KilledError:
+            raise BuilderCrashedError("The builder was killed; memory may have run out.") from None
+        error = from_problem(outcome.error) if outcome.error else None
+        if error and not outcome.checks:
+            raise type(error)(outcome.traceback) if outcome.traceback else error
+        yield Built(task.folder, journal.stages, outcome.checks, outcome.peak_memory_bytes, error)
+
+
+def _reachable(path: Path, scratch: Path) -> Path:
+    """A name that the child can open: it has none of this process's pipes."""
+    handle = Path(tempfile.mkdtemp(dir=scratch)) / "input"
+    if path.is_file():
+        handle.symlink_to(path.resolve())
+    else:
+        with path.open("rb") as pipe, handle.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+    return handle

@@ -1,0 +1,111 @@
+"""Finds an earlier build whose result answers a request.
+
+The request key needs only the digests of the uploads, so a repeat is answered without a worker.
+The graph key needs the module read, and matches across wire forms and source locations.
+Either counts only with the builder key: the same compiler, backend version and GPU.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+import sqlalchemy as sql
+
+from hlo2trt.builds import BuildRequest
+from hlo2trt.manifest import Target
+from hlo2trt.report import Check
+from hlo2trt_service.builder.messages import Kind
+from hlo2trt_service.database import Database
+from hlo2trt_service.database.tables import builds, files
+from hlo2trt_service.jobs.results import INPUT, Result
+from hlo2trt_service.storage.blob import Blob
+from hlo2trt_service.storage.catalogue import Blobs
+
+TIMING_CACHE = "timing.cache"
+
+
+def request_key(kind: Kind, request: BuildRequest) -> str:
+    name = None if kind == "build" else request.name  # A dry run is all about source locations.
+    return _key(kind, name, request.module, request.weights, *_asked(request))
+
+
+def graph_key(fingerprint: str, request: BuildRequest) -> str:
+    return _key(fingerprint, *_asked(request))
+
+
+def builder_key(compiler_version: str, target: Target) -> str:
+    return _key(compiler_version, target.model_dump())
+
+
+def _asked(request: BuildRequest) -> tuple[object, ...]:
+    # The same graph, or the same text under another name, has other ops on those source lines.
+    by_line = any(":" in kept for kept in request.options.keep_fp32)
+    located = (request.module, request.name) if by_line else ()
+    return request.samples, request.options.model_dump(mode="json"), *located
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+class Cache:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._database, self._blobs = database, blobs
+
+    def by_request(self, key: str, builders: Iterable[str], single_engine: bool) -> Result | None:
+        return self._find(_BY_REQUEST, key, builders, single_engine)
+
+    def by_graph(self, key: str, builder: str, single_engine: bool) -> Result | None:
+        return self._find(_BY_GRAPH, key, [builder], single_engine)
+
+    def latest_timings(self, builder: str) -> Blob | None:
+        """The timing cache left by the last build on the same backend version and GPU model."""
+        newest = (
+            sql.select(files.c.sha256)
+            .join(builds)
+            .where(builds.c.builder_key == builder, files.c.name == TIMING_CACHE, ~builds.c.cached)
+            .order_by(builds.c.finished_at.desc())
+            .limit(1)
+        )
+        with self._database.read() as connection:
+            digest = connection.scalar(newest)
+        return self._blobs.touch(digest).get(digest) if digest else None
+
+    def _find(
+        self, query: sql.Executable, key: str, builders: Iterable[str], single_engine: bool
+    ) -> Result | None:
+        with self._database.read() as connection:
+            if not (row := connection.execute(query, {"key": key, "by": list(builders)}).first()):
+                return None
+            outputs = connection.execute(_OUTPUTS, {"build": row.id}).all()
+        result = Result(
+            files={file.name: Blob(file.sha256, file.bytes) for file in outputs},
+            checks=[Check.model_validate(check) for check in row.checks],
+            target=row.target and Target.model_validate(row.target),
+            segments=row.segments,
+            graph_key=row.graph_key,
+            builder_key=row.builder_key,
+            seal=row.seal,
+            reused_from=row.id,
+        )
+        digests = {file.sha256 for file in outputs}
+        whole = digests and self._blobs.touch(*digests).keys() == digests
+        return result if whole and result.answers(single_engine) else None
+
+
+def _newest(key: sql.Column[str]) -> sql.Executable:
+    built_by = builds.c.builder_key.in_(sql.bindparam("by", expanding=True))
+    return (
+        sql.select(builds)
+        .where(key == sql.bindparam("key"), builds.c.status == "succeeded")
+        .where(built_by, ~builds.c.evicted)
+        .order_by(builds.c.number.desc())
+        .limit(1)
+    )
+
+
+_BY_REQUEST = _newest(builds.c.request_key)
+_BY_GRAPH = _newest(builds.c.graph_key)
+_OUTPUTS = sql.select(files).where(
+    files.c.build_id == sql.bindparam("build"), ~files.c.name.startswith(INPUT)
+)

@@ -1,0 +1,164 @@
+"""What callers do to the job table: submit, retry, cancel and delete."""
+
+import logging
+import secrets
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import sqlalchemy as sql
+
+from hlo2trt.builds import BuildRequest
+from hlo2trt.errors import (
+    BlobMissingError,
+    ConflictError,
+    EvictedError,
+    IdempotencyError,
+    LimitExceededError,
+    QueueFullError,
+)
+from hlo2trt_service import logs
+from hlo2trt_service.builder.messages import Kind
+from hlo2trt_service.database import Database
+from hlo2trt_service.database.tables import builds, labels
+from hlo2trt_service.jobs.cache import Cache, builder_key, request_key
+from hlo2trt_service.jobs.nodes import Nodes
+from hlo2trt_service.jobs.records import UNFINISHED, Records, count_builds
+from hlo2trt_service.jobs.results import INPUT, Counters, Result, list_files, settle, tally
+from hlo2trt_service.jobs.signals import Signals
+from hlo2trt_service.settings import Settings
+from hlo2trt_service.storage.blob import Blob
+from hlo2trt_service.storage.catalogue import Blobs
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Intake:
+    settings: Settings
+    database: Database
+    blobs: Blobs
+    nodes: Nodes
+    cache: Cache
+    records: Records
+    counters: Counters
+    signals: Signals
+
+    def submit(self, kind: Kind, request: BuildRequest, idempotency_key: str | None = None) -> str:
+        """The id of a build that is now stored: queued, or already answered from the cache."""
+        if earlier := self._replay(kind, request, idempotency_key):
+            return earlier
+        builders = {builder_key(*able) for able in self.nodes.able_to_build(request.options)}
+        inputs = self._inputs(request)
+        result = self.cache.by_request(request_key(kind, request), builders, request.single_engine)
+        try:
+            build_id = self._insert(kind, request, idempotency_key, inputs, result)
+        except sql.exc.IntegrityError:
+            if earlier := self._replay(kind, request, idempotency_key):
+                return earlier
+            raise
+        logger.info("accepted", extra=logs.fields(build_id=build_id, cached=bool(result)))
+        if not result:
+            self.signals.send("queued")
+        return build_id
+
+    def retry(self, build_id: str, idempotency_key: str | None = None) -> str:
+        """Submits a finished build's request again, as a new build."""
+        build = self.records.get(build_id)
+        if not build.finished:
+            raise ConflictError(f"The build is still {build.status}.")
+        try:
+            return self.submit("build", self.records.request(build_id), idempotency_key)
+        except BlobMissingError:
+            raise EvictedError("The build's uploads were evicted. Submit them again.") from None
+
+    def cancel(self, build_id: str) -> None:
+        cancel = builds.update().where(builds.c.id == build_id, UNFINISHED)
+        with self.database.write() as connection:
+            values = {"status": "cancelled", "finished_at": time.time(), "lease": None}
+            if connection.execute(cancel, values).rowcount:
+                self.counters.add(connection, Counter(["builds cancelled"]))
+        self._stop(build_id)
+        if (status := self.records.get(build_id).status) != "cancelled":
+            raise ConflictError(f"The build has already {status}.")
+
+    def delete(self, build_id: str) -> None:
+        self.records.get(build_id)
+        with self.database.write() as connection:
+            connection.execute(builds.delete().where(builds.c.id == build_id))
+        self._stop(build_id)
+
+    def _stop(self, build_id: str) -> None:
+        self.signals.send("stopped", build_id)
+        self.signals.send("changed", build_id)
+        self.signals.send("queued")  # An identical request may have been waiting for its result.
+
+    def _replay(self, kind: Kind, request: BuildRequest, key: str | None) -> str | None:
+        if key is None:
+            return None
+        with self.database.read() as connection:
+            row = connection.execute(_BY_IDEMPOTENCY_KEY, {"key": key}).first()
+        if row and (row.kind, BuildRequest.model_validate(row.request)) != (kind, request):
+            raise IdempotencyError(f"That Idempotency-Key was used for build {row.id}.")
+        return str(row.id) if row else None
+
+    def _inputs(self, request: BuildRequest) -> dict[str, Blob]:
+        if len(request.samples) > (most := self.settings.max_samples):
+            raise LimitExceededError(f"A build takes at most {most} samples (HLO2TRT_MAX_SAMPLES).")
+        digests = {"module": request.module}
+        digests |= {"weights": request.weights} if request.weights else {}
+        digests |= {f"sample-{k}": digest for k, digest in enumerate(request.samples)}
+        stored = self.blobs.touch(*digests.values())
+        for role, digest in digests.items():
+            if digest not in stored:
+                raise BlobMissingError(f"Upload the {role} first, with PUT /v1/blobs/{digest}.")
+        return {INPUT + role: stored[digest] for role, digest in digests.items()}
+
+    def _insert(
+        self,
+        kind: Kind,
+        request: BuildRequest,
+        idempotency_key: str | None,
+        inputs: dict[str, Blob],
+        result: Result | None,
+    ) -> str:
+        build_id = secrets.token_hex(10)
+        words = [build_id, request.name, *(f"{k}={v}" for k, v in request.labels.items())]
+        row = {
+            "id": build_id,
+            "kind": kind,
+            "status": "queued",
+            "search": "\n".join(words).casefold(),
+            "backend": request.options.backend,
+            "gpu": request.options.gpu,
+            "idempotency_key": idempotency_key,
+            "request_key": request_key(kind, request),
+            "request": request.model_dump(mode="json", exclude_defaults=True),
+            "cached": False,
+            "evicted": False,
+            "attempts": 0,
+            "created_at": time.time(),
+        }
+        with self.database.write() as connection:
+            if not result and count_builds(connection, "queued") >= self.settings.max_queued:
+                raise QueueFullError(
+                    f"{self.settings.max_queued} builds are waiting already (HLO2TRT_MAX_QUEUED)."
+                )
+            number = connection.scalar(_INSERT, row)
+            list_files(connection, build_id, inputs)
+            if request.labels:
+                pairs = [
+                    {"number": number, "key": k, "value": v} for k, v in request.labels.items()
+                ]
+                connection.execute(labels.insert(), pairs)
+            if result:
+                settle(connection, build_id, result)
+            if result and kind == "build":
+                self.counters.add(connection, tally(result))
+        return build_id
+
+
+_INSERT = builds.insert().returning(builds.c.number)
+_BY_IDEMPOTENCY_KEY = sql.select(builds.c.id, builds.c.kind, builds.c.request).where(
+    builds.c.idempotency_key == sql.bindparam("key")
+)

@@ -1,0 +1,96 @@
+"""The processes that build, and the targets that they offer."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sql
+
+from hlo2trt.errors import TargetUnavailableError, UnavailableError
+from hlo2trt.manifest import Target
+from hlo2trt.options import Options
+from hlo2trt.status import NodeState
+from hlo2trt_service.builder.messages import Offer
+from hlo2trt_service.database import NOW, Database
+from hlo2trt_service.database.tables import nodes
+
+
+@dataclass(frozen=True)
+class Lane:
+    """What a build needs of its worker. With no `gpu`, any worker of that backend will do."""
+
+    backend: str
+    gpu: str | None
+
+    def suits(self, target: Target) -> bool:
+        return target.backend == self.backend and self.gpu in (None, target.gpu)
+
+
+def lanes_of(offer: Offer) -> set[Lane]:
+    return {Lane(target.backend, gpu) for target in offer.targets for gpu in (None, target.gpu)}
+
+
+@dataclass(frozen=True)
+class Presence:
+    id: str
+    state: NodeState
+    workers: int
+    offer: Offer
+
+
+class Nodes:
+    def __init__(self, database: Database, lease_seconds: float) -> None:
+        self._database = database
+        self._fresh = nodes.c.seen_at >= NOW - lease_seconds
+        self._select_fresh = sql.select(nodes).where(self._fresh).order_by(nodes.c.id)
+
+    def announce(self, node: Presence) -> None:
+        values = {"seen_at": NOW, "state": node.state, "workers": node.workers}
+        values |= node.offer.model_dump()
+        insert = self._database.insert(nodes).values(id=node.id, **values)
+        with self._database.write() as connection:
+            connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
+
+    def withdraw(self, node_id: str) -> None:
+        with self._database.write() as connection:
+            connection.execute(nodes.delete().where(nodes.c.id == node_id))
+
+    def forget_silent(self) -> None:
+        with self._database.write() as connection:
+            connection.execute(nodes.delete().where(~self._fresh))
+
+    def present(self) -> list[Presence]:
+        with self._database.read() as connection:
+            rows = connection.execute(self._select_fresh).all()
+        return [
+            Presence(row.id, row.state, row.workers, Offer.model_validate(row._asdict()))
+            for row in rows
+        ]
+
+    def targets(self) -> list[Target]:
+        offered = (target for node in self.present() for target in node.offer.targets)
+        return list({target.model_dump_json(): target for target in offered}.values())
+
+    def able_to_build(self, options: Options) -> list[tuple[str, Target]]:
+        """The compiler version and target of each node that could take the build."""
+        lane = Lane(options.backend, options.gpu)
+        capabilities = set(options.compute_capabilities)
+        able = [
+            (node.offer.compiler_version, target)
+            for node in self.present()
+            for target in node.offer.targets
+            if lane.suits(target) and capabilities <= set(target.compute_capabilities)
+        ]
+        if able:
+            return able
+        if not (targets := self.targets()):
+            raise UnavailableError("No worker is running, so no target is on offer.")
+        wanted = _spell(lane.backend, lane.gpu, options.compute_capabilities)
+        offered = "; ".join(
+            _spell(f"{target.backend} {target.version}", target.gpu, target.compute_capabilities)
+            for target in targets
+        )
+        raise TargetUnavailableError(f"No worker offers {wanted}. On offer: {offered}.")
+
+
+def _spell(backend: str, gpu: str | None, capabilities: list[int]) -> str:
+    numbers = f" for compute capability {', '.join(map(str, capabilities))}" if capabilities else ""
+    return backend + (f" on {gpu}" if gpu else "") + numbers

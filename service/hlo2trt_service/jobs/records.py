@@ -1,0 +1,118 @@
+"""Reading the job table: one build, pages of them, and their logs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sql
+
+from hlo2trt.builds import Build, BuildPage, BuildRequest, File, Status
+from hlo2trt.errors import NotFoundError
+from hlo2trt_service.database import Database
+from hlo2trt_service.database.tables import builds, files, labels, log_chunks
+from hlo2trt_service.jobs.results import INPUT
+
+UNFINISHED = builds.c.status.in_(["queued", "running"])
+
+
+def count_builds(connection: sql.Connection, status: Status) -> int:
+    return connection.execute(_COUNT, {"status": status}).scalar_one()
+
+
+class Records:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, build_id: str) -> Build:
+        with self._database.read() as connection:
+            return _describe(connection, [_row(connection, build_id)])[0]
+
+    def request(self, build_id: str) -> BuildRequest:
+        with self._database.read() as connection:
+            return BuildRequest.model_validate(_row(connection, build_id).request)
+
+    def page(
+        self,
+        *,
+        limit: int,
+        before: int | None = None,
+        statuses: Sequence[Status] = (),
+        with_labels: dict[str, str] | None = None,
+        search: str = "",
+    ) -> BuildPage:
+        query = sql.select(builds).where(builds.c.kind == "build")
+        number: sql.ColumnElement[int] = builds.c.number
+        for key, value in (with_labels or {}).items():
+            label = labels.alias()
+            query = query.join(label, label.c.number == builds.c.number)
+            query = query.where(label.c.key == key, label.c.value == value)
+            number = label.c.number  # Its index is then in order, however common the label.
+        if statuses:
+            query = query.where(builds.c.status.in_(statuses))
+        for word in search.casefold().split():
+            query = query.where(builds.c.search.contains(word, autoescape=True))
+        if before is not None:
+            query = query.where(number < before)
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
+            cursor = str(rows[limit - 1].number) if len(rows) > limit else None
+            return BuildPage(builds=_describe(connection, rows[:limit]), next_cursor=cursor)
+
+    def log(self, build_id: str, after: int = 0) -> list[tuple[int, str]]:
+        """Numbered pieces of the log, each of whole lines."""
+        with self._database.read() as connection:
+            rows = connection.execute(_LOG, {"build": build_id, "after": after})
+            return [(row.number, row.text) for row in rows]
+
+    def seal(self, build_id: str) -> dict[str, Any] | None:
+        with self._database.read() as connection:
+            seal: dict[str, Any] | None = _row(connection, build_id).seal
+            return seal
+
+    def keep_seal(self, build_id: str, seal: dict[str, Any]) -> None:
+        with self._database.write() as connection:
+            connection.execute(builds.update().where(builds.c.id == build_id), {"seal": seal})
+
+
+def _row(connection: sql.Connection, build_id: str) -> sql.Row[Any]:
+    if not (row := connection.execute(_GET, {"build": build_id}).first()):
+        raise NotFoundError(f"There is no build {build_id}. It may have been deleted or expired.")
+    return row
+
+
+def _describe(connection: sql.Connection, rows: Sequence[sql.Row[Any]]) -> list[Build]:
+    outputs = defaultdict(list)
+    if finished := [row.id for row in rows if row.finished_at]:
+        for file in connection.execute(_OUTPUTS, {"builds": finished}):
+            outputs[file.build_id].append(
+                File(name=file.name, sha256=file.sha256, bytes=file.bytes)
+            )
+    return [
+        Build.model_validate(
+            _UNSAID
+            | row.request
+            | row._asdict()
+            | {name: getattr(row, name) or [] for name in ("stages", "checks", "segments")}
+            | {"files": outputs[row.id]}
+        )
+        for row in rows
+    ]
+
+
+_UNSAID: dict[str, Any] = BuildRequest(module="0" * 64).model_dump() | {"options": {}}
+"""A stored request leaves out its defaults."""
+
+_GET = sql.select(builds).where(builds.c.id == sql.bindparam("build"))
+_COUNT = sql.select(sql.func.count()).where(builds.c.status == sql.bindparam("status"))
+_OUTPUTS = (
+    sql.select(files)
+    .where(files.c.build_id.in_(sql.bindparam("builds", expanding=True)))
+    .where(~files.c.name.startswith(INPUT))
+    .order_by(files.c.name)
+)
+_LOG = (
+    sql.select(log_chunks)
+    .where(log_chunks.c.build_id == sql.bindparam("build"))
+    .where(log_chunks.c.number > sql.bindparam("after"))
+    .order_by(log_chunks.c.number)
+)
