@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 -m "not slow and not gpu"
+	$(BIN)/pytest -n 2 --quick
 
 test-all: .venv/installed
 	$(BIN)/pytest -n 2
@@ -20,6 +20,7 @@ lint: .venv/installed
 
 tables: .venv/installed
 	$(BIN)/python -m tests.conversions.spec_ops
+	$(BIN)/python -m tests.service.option_table
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

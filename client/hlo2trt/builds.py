@@ -32,7 +32,7 @@ class BuildRequest(BaseModel):
 
 class Stage(BaseModel):
     name: str
-    """read, plan, convert, check, build or store. convert and build recur for each engine."""
+    """read, plan, convert, build, check or store. convert and build recur if it plans again."""
     started_at: datetime
     seconds: float | None = None
     """Absent while it runs."""

@@ -1,4 +1,8 @@
-"""What a caller can ask of a build. Every field is part of the cache key and the manifest."""
+"""What a caller can ask of a build. Every field is part of the cache key and the manifest.
+
+`Options` is the one declaration of an option: its flag, query parameter, dashboard field and row
+in the manual are all derived from it.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 Backend = Literal["tensorrt-rtx", "tensorrt"]
 Precision = Literal["fp32", "fp16", "bf16"]
 Activations = Literal["fp32", "half"]
+Printed = Literal["read", "lower", "raise", "simplify", "precision", "segment", "convert", "all"]
+Section = Literal[
+    "Numerics", "Shapes", "Check", "Signature", "Fallback", "Target", "Builder", "Reports"
+]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 DimName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 TensorName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
@@ -61,72 +69,217 @@ class Thresholds(_Strict):
     top_k: int = Field(1, ge=1, lt=2**31)
 
 
+def _option(
+    default: Any,
+    section: Section,
+    title: str,
+    description: str,
+    *,
+    flag: str | None = None,
+    example: Any = None,
+    **constraints: Any,
+) -> Any:
+    """`title` labels its field in a form. `flag` names its flag, if the option's name does not."""
+    shown: dict[str, Any] = {"x-section": section} | ({"x-flag": flag} if flag else {})
+    return Field(
+        default,
+        title=title,
+        description=description,
+        examples=None if example is None else [example],
+        json_schema_extra=shown,
+        **constraints,
+    )
+
+
 class Options(_Strict):
-    entry: str | None = Field(None, description="The function to build, if not `main`.")
-    input_names: list[TensorName] | None = Field(None, description="Instead of in0, in1, ...")
-    output_names: list[TensorName] | None = Field(None, description="Instead of out0, out1, ...")
+    entry: str | None = _option(
+        None,
+        "Signature",
+        "Entry function",
+        "The function to build. By default `main`, or else the only public one.",
+    )
+    input_names: list[TensorName] | None = _option(
+        None,
+        "Signature",
+        "Names of the inputs",
+        "A name for each input, where the default is in0, in1 and so on.",
+        example=["ids", "mask"],
+    )
+    output_names: list[TensorName] | None = _option(
+        None,
+        "Signature",
+        "Names of the outputs",
+        "A name for each output, where the default is out0, out1 and so on.",
+        example=["logits"],
+    )
 
-    profiles: list[dict[str, Bounds]] = Field(
-        [], max_length=32, description="Shape bounds by input name; one engine holds them all."
-    )
-    dims: dict[DimName, Range] = Field(
-        {}, description="Bounds of named dimensions, for every input and profile."
-    )
-    dim_names: dict[str, list[DimName | None]] = Field(
-        {}, description="A name or null for each axis of an input. Equal names mean equal sizes."
-    )
-    value_bounds: dict[str, Bounds] = Field(
-        {}, description="Bounds on the elements of integer inputs that decide shapes."
-    )
-
-    fallback: bool = Field(True, description="Run in XLA what TensorRT cannot take.")
-    force_fallback: list[str] = Field([], description="Ops to run in XLA, as `stablehlo.sort`.")
-
-    narrow_f64: bool = Field(False, description="Compute in f32 though the signature has f64.")
-    keep_f64: bool = Field(False, description="Run in XLA the f64 that would be narrowed to f32.")
-    precision: Precision = Field(
-        "fp32", description="The operand type of f32 matrix products and convolutions."
-    )
-    activations: Activations = Field(
-        "fp32", description="With `half`, f32 values stay in `precision`'s type between products."
-    )
-    keep_fp32: list[Annotated[str, Field(min_length=1, max_length=1024)]] = Field(
+    profiles: list[dict[str, Bounds]] = _option(
         [],
+        "Shapes",
+        "Profiles",
+        "Shape bounds by input name. One engine holds up to 32 profiles.",
+        flag="profile",
+        example=[{"in0": {"min": [1, 4], "opt": [8, 4], "max": [32, 4]}}],
+        max_length=32,
+    )
+    dims: dict[DimName, Range] = _option(
+        {},
+        "Shapes",
+        "Bounds of dimensions",
+        "Bounds of named dimensions, for every input and profile.",
+        flag="dim",
+        example={"batch": "1:8:32"},
+    )
+    dim_names: dict[str, list[DimName | None]] = _option(
+        {},
+        "Shapes",
+        "Names of axes",
+        "A name, or none, for each axis of an input. Equal names mean equal sizes.",
+        example={"in0": ["batch", None]},
+    )
+    value_bounds: dict[str, Bounds] = _option(
+        {},
+        "Shapes",
+        "Bounds of values",
+        "Bounds on the elements of integer inputs that decide shapes.",
+        example={"in1": {"min": [1], "opt": [8], "max": [32]}},
+    )
+
+    fallback: bool = _option(
+        True, "Fallback", "Allow XLA segments", "Run in XLA what TensorRT cannot take."
+    )
+    force_fallback: list[str] = _option(
+        [],
+        "Fallback",
+        "Ops to run in XLA",
+        "Ops to run in XLA though TensorRT takes them.",
+        example=["stablehlo.sort"],
+    )
+
+    precision: Precision = _option(
+        "fp32",
+        "Numerics",
+        "Precision of matrix products",
+        "The operand type of f32 matrix products and convolutions.",
+    )
+    activations: Activations = _option(
+        "fp32",
+        "Numerics",
+        "Half precision between products too (--fp16, --bf16)",
+        "With `half`, f32 values stay in `precision`'s type, fp16 or bf16, between products.",
+    )
+    keep_fp32: list[Annotated[str, Field(min_length=1, max_length=1024)]] = _option(
+        [],
+        "Numerics",
+        "Ops and source lines to keep in f32",
+        "What `precision` and `activations` leave in f32: ops, and source lines.",
+        example=["softmax", "model.py:40-52"],
         max_length=1024,
-        description="What `precision` and `activations` leave in f32: ops, as `stablehlo.tanh` or "
-        "`softmax`, and source lines, as `model.py:40` or `model.py:40-52`.",
     )
-    tf32: bool = Field(False, description="Let f32 matrix products round their operands to TF32.")
-    fast_top_k: bool = Field(False, description="Leave top-k's order of ties and NaN unspecified.")
-
-    backend: Backend = "tensorrt-rtx"
-    gpu: str | None = Field(None, description="Classic TensorRT: the GPU model to build on.")
-    compute_capabilities: list[int] = Field(
-        [], description="TensorRT for RTX: the GPUs to build for, as 89. Default: 80 and later."
+    tf32: bool = _option(
+        False, "Numerics", "Allow TF32", "Let f32 matrix products round their operands to TF32."
     )
-    hardware_compatibility: Literal["none", "ampere_plus", "same_compute_capability"] = "none"
-    version_compatible: bool = False
-    optimization_level: int | None = Field(None, ge=0, le=5)
-    workspace_bytes: int | None = Field(None, gt=0, lt=2**63)
-    weight_streaming: bool = False
-    refit: bool = Field(False, description="Let the weights be replaced later, by name.")
-    strip_weights: bool = Field(False, description="Leave the weights out, to be refitted.")
-
-    record_kernels: bool = Field(
-        True, description="TensorRT for RTX: keep the list of kernels, for `/kernels`."
+    fast_top_k: bool = _option(
+        False, "Numerics", "Fast top-k", "Leave top-k's order of ties and NaN unspecified."
     )
-    check: bool = Field(
+    narrow_f64: bool = _option(
+        False, "Numerics", "Narrow f64 to f32", "Compute in f32 though the signature has f64."
+    )
+    keep_f64: bool = _option(
         False,
-        description="Compare with XLA each sample that has no expected outputs, "
+        "Numerics",
+        "Run f64 in XLA, and never narrow it",
+        "Run in XLA the f64 that would be narrowed to f32.",
+    )
+
+    backend: Backend = _option(
+        "tensorrt-rtx", "Target", "Backend", "TensorRT for RTX, or classic TensorRT."
+    )
+    gpu: str | None = _option(None, "Target", "GPU", "Classic TensorRT: the GPU model to build on.")
+    compute_capabilities: list[int] = _option(
+        [],
+        "Target",
+        "Compute capabilities",
+        "TensorRT for RTX: the GPUs to build for. By default 80 and later.",
+        flag="compute_capability",
+        example=[89],
+    )
+    hardware_compatibility: Literal["none", "ampere_plus", "same_compute_capability"] = _option(
+        "none",
+        "Target",
+        "Hardware compatibility",
+        "Classic TensorRT: which other GPUs may load the engine.",
+    )
+    version_compatible: bool = _option(
+        False,
+        "Builder",
+        "Version compatible",
+        "Classic TensorRT: let later releases of the same major version load the engine.",
+    )
+    optimization_level: int | None = _option(
+        None, "Builder", "Optimization level", "The builder's effort, from 0 to 5.", ge=0, le=5
+    )
+    workspace_bytes: int | None = _option(
+        None,
+        "Builder",
+        "Workspace in bytes",
+        "The most scratch memory that the builder may give a layer.",
+        gt=0,
+        lt=2**63,
+    )
+    weight_streaming: bool = _option(
+        False, "Builder", "Weight streaming", "Let the runtime keep weights in host memory."
+    )
+    refit: bool = _option(
+        False, "Builder", "Refittable", "Let the weights be replaced later, by name. Needs a GPU."
+    )
+    strip_weights: bool = _option(
+        False, "Builder", "Strip the weights", "Leave the weights out, to be refitted. Needs a GPU."
+    )
+
+    record_kernels: bool = _option(
+        True, "Reports", "Record the kernels", "TensorRT for RTX: keep the list of kernels."
+    )
+    print_after: list[Printed] = _option(
+        [],
+        "Reports",
+        "Stages to print the graph after",
+        "Put in the plan the graph as text after these stages.",
+        example=["lower", "raise"],
+    )
+
+    check: bool = _option(
+        False,
+        "Check",
+        "Check the outputs against XLA's",
+        "Compare with XLA each sample that has no expected outputs, "
         "or random samples if none is given.",
     )
-    rtol: Tolerance | None = Field(None, description="Each float's relative tolerance in a check.")
-    atol: Tolerance | None = Field(None, description="Each float's absolute tolerance in a check.")
-    thresholds: dict[TensorName | Literal["*"], Thresholds] = Field(
-        {}, description="Limits for a check by output name, or `*` for every float output."
+    rtol: Tolerance | None = _option(
+        None,
+        "Check",
+        "Relative tolerance of the check",
+        "Each float's relative tolerance. Implies `check`.",
     )
-    keep_failed: bool = Field(
-        False, description="Keep the engines if a check fails. The build fails all the same."
+    atol: Tolerance | None = _option(
+        None,
+        "Check",
+        "Absolute tolerance of the check",
+        "Each float's absolute tolerance. Implies `check`.",
+    )
+    thresholds: dict[TensorName | Literal["*"], Thresholds] = _option(
+        {},
+        "Check",
+        "Thresholds of the check",
+        "Limits by output name, or `*` for every float output. Implies `check`.",
+        flag="threshold",
+        example={"out0": {"min_cosine": 0.999}},
+    )
+    keep_failed: bool = _option(
+        False,
+        "Check",
+        "Keep the engine if its check fails",
+        "Keep the engines if a check fails. The build fails all the same.",
     )
 
     @model_validator(mode="after")

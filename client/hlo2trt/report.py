@@ -54,6 +54,8 @@ class Plan(BaseModel):
     """Why an op was left in a slower form: in f32, or as attention that is not fused."""
     module: str
     """The simplified module, with large constants elided."""
+    graphs: dict[str, str] = {}
+    """The graph as text after each stage that `print_after` names, in the order that they ran."""
 
 
 Verdict = Literal["passed", "failed", "inconclusive", "ran"]

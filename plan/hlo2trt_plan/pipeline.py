@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from hlo2trt.errors import InvalidOptionsError
-from hlo2trt.options import Options
+from hlo2trt.options import Options, Printed
 from hlo2trt_plan.analysis.bounds import Input, InputBounds
+from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.module import Module
+from hlo2trt_plan.graph.printing import as_text, module_as_text
 from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.lowering.canonical import canonical
@@ -52,20 +54,30 @@ def optimise(
     names = Counter([*(each.name for each in inputs), *outputs])
     if repeated := [name for name, count in names.items() if count > 1]:
         raise InvalidOptionsError(f"The name {repeated[0]} is given to two tensors.")
+    printed: dict[str, str] = {}
+
+    def after(stage: Printed, graph: Graph) -> Graph:
+        if is_printed(stage, options):
+            printed[stage] = as_text(graph.body, module.entry, [each.name for each in inputs])
+        return graph
+
+    if is_printed("read", options):
+        printed["read"] = module_as_text(module)
     bounds = InputBounds(inputs, options)
     lowered = canonical(module, bounds, limits)
-    graph = lowered.graph
+    graph = after("lower", lowered.graph)
     if watch:
         graph = replace(graph, watched={x: x for op in graph.body.ops for x in op.results})
 
     narrowings = {} if options.keep_f64 else narrowing.narrowings(graph, asked=options.narrow_f64)
     first = Rebuild(narrowing.narrowed) if narrowings else Rebuild()
     graph = replace(graph, departures=graph.departures | narrowings)
-    graph = first.graph(graph, Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k), limits)
+    patterns = Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k)
+    graph = after("raise", first.graph(graph, patterns, limits))
     layout = [transposes.rules, convolution.rules, slices.rules]
     if uses_half(graph, options):
         layout.append(projections.rules(rounds=options.precision != "fp32"))
-    graph = Rebuild().graph(graph, Rules(BASIC, *layout), limits)
+    graph = after("simplify", Rebuild().graph(graph, Rules(BASIC, *layout), limits))
     program = Program(
         graph,
         lowered.graph,
@@ -74,12 +86,17 @@ def optimise(
         outputs,
         lowered.highest_precision,
         bool(narrowings),
+        printed,
     )
-    if not uses_half(graph, options):
-        return program
-    may_overflow = (options.precision, options.activations) == ("fp16", "half")
-    peaks = measure(program) if measure and may_overflow else {}
-    return replace(program, graph=positions_first(in_half(graph, options, peaks, limits), limits))
+    if uses_half(graph, options):
+        may_overflow = (options.precision, options.activations) == ("fp16", "half")
+        peaks = measure(program) if measure and may_overflow else {}
+        graph = positions_first(in_half(graph, options, peaks, limits), limits)
+    return replace(program, graph=after("precision", graph))
+
+
+def is_printed(stage: Printed, options: Options) -> bool:
+    return stage in options.print_after or "all" in options.print_after
 
 
 def _names(given: list[str] | None, count: int, prefix: str) -> list[str]:

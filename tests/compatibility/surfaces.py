@@ -20,7 +20,7 @@ from hlo2trt_service.cli.exits import EXIT_CODES
 from hlo2trt_service.settings import Settings
 
 RELEASED = Path(__file__).with_name("released")
-PROSE = {"description", "summary", "title", "example", "examples", "tags"}
+PROSE = {"description", "summary", "title", "example", "examples", "tags", "x-section", "x-flag"}
 
 
 def schema_facts(place, node):

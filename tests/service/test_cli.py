@@ -156,7 +156,7 @@ def test_a_module_can_be_piped_in_and_its_engine_out(tmp_path):
 
 @pytest.mark.slow
 def test_neither_the_api_nor_the_command_loads_a_native_compiler():
-    script = "import sys, service.cli, service.api.server; print(*sys.modules)"
+    script = "import sys, hlo2trt_service.cli, hlo2trt_service.api.server; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"jax", "jaxlib", "tensorrt_rtx", "celery"}.intersection(loaded)
 
@@ -204,3 +204,25 @@ def test_kernels_that_cannot_be_shown_are_refused_before_the_build(hlo2trt, tmp_
     ended = hlo2trt(f"build model.mlir --kernels {flags}", tiny())
     assert (ended.returncode, (tmp_path / "model.engine").exists()) == (2, False)
     assert "Try rtx-4090" in ended.stderr or "--kernels needs" in ended.stderr
+
+
+@pytest.mark.parametrize("command", ["plan", "build -o model.zip"])
+def test_the_graph_is_printed_after_the_stages_that_are_named(hlo2trt, where, command):
+    ended = hlo2trt(f"{command} model.mlir --print-after convert,read,segment {where}", FOURIER)
+    _, read, segments, networks = ended.stdout.split("\nAfter ")
+    assert read.startswith("read:\nfunc @main(") and "stablehlo.fft" in read
+    assert "_xla(" in segments and "stablehlo.fft" in segments
+    assert networks.startswith("convert:") and "fft" not in networks
+    assert "After" not in hlo2trt(f"{command} model.mlir {where}").stdout
+
+
+def test_names_and_bounds_need_no_json(hlo2trt, where):
+    module = """func.func @main(%x: tensor<?x4xf32>, %n: tensor<1xi32>)
+        -> (tensor<?x4xf32>, tensor<?xf32>) {
+      %y = stablehlo.dynamic_iota %n, dim = 0 : (tensor<1xi32>) -> tensor<?xf32>
+      return %x, %y : tensor<?x4xf32>, tensor<?xf32>
+    }"""
+    names = "--input-names x,n --output-names same --output-names counted --dim-names x=rows,-"
+    ended = hlo2trt(f"plan model.mlir {names} --dim rows=1:5 --value-bounds n=1:9 {where}", module)
+    assert "same: float32[rows, 4], at most [5, 4]" in ended.stdout, ended.stderr
+    assert "counted: float32[n_v0], at most [9]" in ended.stdout

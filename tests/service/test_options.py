@@ -3,12 +3,20 @@
 import contextlib
 
 import pytest
+import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
+from hlo2trt import Options
 from hlo2trt.errors import InvalidOptionsError, InvalidRequestError
-from hlo2trt_service.cli.flags import read_document
-from hlo2trt_service.options import read_json, read_options
+from hlo2trt_service.api.parameters import Parameters
+from hlo2trt_service.cli.options import read_document, with_options
+from hlo2trt_service.options.arguments import ARGUMENTS
+from hlo2trt_service.options.reading import read_options
+from hlo2trt_service.options.spellings import spelling_of
+from hlo2trt_service.options.texts import read_json
+from tests.service import option_table
 from tests.service.modules import tiny
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -111,3 +119,108 @@ def test_half_precision_as_query_parameters(embedded, body, query):
     assert build["status"] == "succeeded"
     wanted = {"precision": "fp16", "activations": "half", "keep_fp32": ["tanh", "add"]}
     assert build["options"] == wanted
+
+
+def bounds(*ranges):
+    return {point: [x[k] for x in ranges] for k, point in enumerate(("min", "opt", "max"))}
+
+
+SWITCHES = [name for name, field in Options.model_fields.items() if field.annotation is bool]
+SPELT = {
+    **{name: (None, not Options.model_fields[name].default) for name in SWITCHES},
+    "entry": (["forward"], "forward"),
+    "input_names": (["ids, mask", "cache.k"], ["ids", "mask", "cache.k"]),
+    "output_names": (["logits"], ["logits"]),
+    "profiles": (
+        ["in0=1:8:32x4, in1=scalar", "in0=2:5x4"],
+        [
+            {"in0": bounds((1, 8, 32), (4, 4, 4)), "in1": bounds()},
+            {"in0": bounds((2, 5, 5), (4, 4, 4))},
+        ],
+    ),
+    "dims": (["b=1:8:32", "n=7"], {"b": "1:8:32", "n": 7}),
+    "dim_names": (["in0=b,-,_", "in1=,n"], {"in0": ["b", None, "_"], "in1": [None, "n"]}),
+    "value_bounds": (["in1=-4:0:4x9"], {"in1": bounds((-4, 0, 4), (9, 9, 9))}),
+    "force_fallback": (["sort", "stablehlo.fft"], ["sort", "stablehlo.fft"]),
+    "precision": (["bf16"], "bf16"),
+    "activations": (["half"], "half"),
+    "keep_fp32": (["a,b.py:3"], ["a,b.py:3"]),
+    "backend": (["tensorrt"], "tensorrt"),
+    "gpu": (["NVIDIA L4"], "NVIDIA L4"),
+    "compute_capabilities": (["86", "89"], [86, 89]),
+    "hardware_compatibility": (["ampere_plus"], "ampere_plus"),
+    "optimization_level": (["0"], 0),
+    "workspace_bytes": (["1024"], 1024),
+    "print_after": (["lower,raise"], ["lower", "raise"]),
+    "rtol": (["0"], 0),
+    "atol": (["1e-3"], 1e-3),
+    "thresholds": (
+        ["out0:rtol=1", "top_k=2", "out0:atol=2"],
+        {"out0": {"rtol": 1, "atol": 2}, "*": {"top_k": 2}},
+    ),
+}
+
+
+def from_flags(*words):
+    found, app = [], typer.Typer()
+
+    @app.command()
+    @with_options()
+    def command(options: Options, as_json: bool = False):
+        found.append(options)
+
+    ended = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert ended.exit_code == 0, ended.output
+    return found[0]
+
+
+@pytest.mark.parametrize("name", SPELT)
+def test_a_flag_and_a_query_parameter_say_what_json_does(name):
+    (texts, value), argument = SPELT[name], ARGUMENTS[name]
+    flag, wanted = argument.parameter.replace("_", "-"), Options(precision="fp16").model_dump()
+    wanted = Options.model_validate(wanted | {name: value})
+    words = [f"--{flag}={text}" for text in texts or ()] or [f"--{'no-' * (not value)}{flag}"]
+    assert from_flags('--options={"precision": "fp16"}', *words) == wanted
+    query = texts if argument.spelling.repeats else (texts or [str(value)])[0]
+    assert Parameters(**{argument.parameter: query}).override({"precision": "fp16"}) == wanted
+
+
+def test_flags_that_are_not_given_leave_the_document_alone():
+    given = Options.model_validate({k: v for k, (_, v) in SPELT.items() if k != "keep_f64"})
+    assert from_flags("--options", given.model_dump_json()) == given
+
+
+def test_a_flag_changes_only_the_keys_that_it_names():
+    document = {"dims": {"b": 1, "n": 2}, "thresholds": {"*": {"rtol": 1, "atol": 1}}}
+    wanted = {"dims": {"b": 1, "n": 3}, "thresholds": {"*": {"rtol": 1, "atol": 3}}}
+    assert read_options(document, dims=["n=3"], thresholds=["atol=3"]) == Options(**wanted)
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ({"value_bounds": ["in1=8:1"]}, "min <= opt <= max"),
+        ({"value_bounds": ["1:8"]}, "in1=1:8:32"),
+        ({"profiles": ["1:8x4"]}, "names no input"),
+        ({"profiles": ["in0=1x4,in0=2x4"]}, "two shapes"),
+        ({"profiles": ["in0=1x4"], "opt_shapes": "in0:1x4"}, "not both"),
+        ({"dim_names": ["in0=a b"]}, "dim_names.in0"),
+        ({"input_names": ["a,,b"]}, "input_names"),
+        ({"print_after": ["lowering"]}, "'lower'"),
+    ],
+)
+def test_a_misspelt_value_is_refused_with_its_cause(flags, complaint):
+    with pytest.raises((InvalidOptionsError, InvalidRequestError), match=complaint):
+        read_options({}, **flags)
+
+
+def test_an_option_of_any_other_type_is_written_as_json():
+    spelling = spelling_of(list[tuple[str, int]] | None)
+    assert spelling.read('[["a", 1]]') == [["a", 1]]
+    with pytest.raises(InvalidOptionsError, match="JSON"):
+        spelling.read("a=1")
+
+
+def test_the_manual_lists_every_option():
+    """If not, run `make tables`."""
+    assert option_table.MANUAL.read_text() == option_table.manual()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from hlo2trt.manifest import Manifest, Segment, Target
 from hlo2trt.report import Plan, PlannedOp, PlannedSegment
 from hlo2trt.version import __version__
+from hlo2trt_conversions.driver import printing
 from hlo2trt_conversions.driver.conversion import Conversion, Cost
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.source import Source
@@ -90,6 +91,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         departures=[origin.cause(message) for origin, message in departures],
         notes=[origin.cause(message) for origin, message in graph.notes | planned.notes],
         module=as_text(graph.body, source.module.entry, planned.program.input_names),
+        graphs=printing.graphs(planned, source.options),
     )
 
 

@@ -113,4 +113,5 @@ class TensorType:
         return product(self.shape)
 
     def __str__(self) -> str:
-        return f"{MLIR_NAME[self.dtype]}[{', '.join(map(str, self.shape))}]"
+        sizes = ("?" if size == UNKNOWN else str(size) for size in self.shape)
+        return f"{MLIR_NAME[self.dtype]}[{', '.join(sizes)}]"

@@ -18,7 +18,8 @@ from hlo2trt_service.runtime import Runtime
 DESCRIPTION = """\
 StableHLO in, serialized TensorRT engines out.
 
-    curl --fail-with-body --data-binary @model.mlir http://127.0.0.1:8000/v1/engines -o model.engine
+    curl --fail-with-body --data-binary @model.mlir -o model.engine \\
+      'http://127.0.0.1:8000/v1/engines?fp16=true'
 
 Errors are RFC 9457 problem details with a stable `code`.
 """

@@ -16,7 +16,7 @@ from hlo2trt_service.api.context import Service, StoredBuild
 from hlo2trt_service.api.downloads import Download, described, hold, serve
 from hlo2trt_service.api.problems import Responses, problems
 from hlo2trt_service.jobs.system import Jobs
-from hlo2trt_service.options import stem
+from hlo2trt_service.options.texts import stem
 from hlo2trt_service.storage import archive
 from hlo2trt_service.storage.blob import Blob
 

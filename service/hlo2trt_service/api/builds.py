@@ -10,15 +10,16 @@ from starlette.concurrency import run_in_threadpool
 from hlo2trt.builds import Build, BuildPage, Status, Text
 from hlo2trt_service.api import submission, waiting
 from hlo2trt_service.api.context import BuildId, IdempotencyKey, Service, StoredBuild, Wait
+from hlo2trt_service.api.parameters import Parameters
 from hlo2trt_service.api.problems import Responses, problems
-from hlo2trt_service.options import read_labels
+from hlo2trt_service.options.texts import read_labels
 
 router = APIRouter(prefix="/v1/builds", tags=["Builds"])
 
 Cursor = Annotated[str, Field(pattern=r"^[0-9]{1,18}$")]
 
 
-class BuildParameters(submission.Parameters):
+class BuildParameters(Parameters):
     wait: Wait = 0
     single_engine: bool = Field(False, description="Fail unless one engine holds the module.")
 

@@ -12,6 +12,7 @@ from hlo2trt.errors import BuildCancelledError, UnavailableError
 from hlo2trt.report import Argument, Plan
 from hlo2trt_service.api import artifacts, downloads, problems, submission, waiting
 from hlo2trt_service.api.context import IdempotencyKey, Service
+from hlo2trt_service.api.parameters import Parameters
 from hlo2trt_service.builder.messages import Kind
 from hlo2trt_service.runtime import Runtime
 
@@ -19,7 +20,7 @@ router = APIRouter(
     prefix="/v1", tags=["One request"], responses=problems.problems(409, 413, 429, 503, 507)
 )
 
-Parameters = Annotated[submission.Parameters, Query()]
+InQuery = Annotated[Parameters, Query()]
 _ARGUMENTS = TypeAdapter(list[Argument])
 
 
@@ -32,7 +33,7 @@ _ARGUMENTS = TypeAdapter(list[Argument])
 async def create_engine(
     request: Request,
     service: Service,
-    parameters: Parameters,
+    parameters: InQuery,
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Builds the module as one TensorRT engine, or says with 422 which ops stand in the way."""
@@ -49,13 +50,13 @@ async def create_engine(
 
 
 @router.post("/plans", openapi_extra=submission.BODY, response_model=Plan)
-async def create_plan(request: Request, service: Service, parameters: Parameters) -> Response:
+async def create_plan(request: Request, service: Service, parameters: InQuery) -> Response:
     """A dry run: how the module would be split, and why, without building it."""
     return await _dry_run(request, service, "plan", parameters, lambda build, found: found)
 
 
 @router.post("/signatures", openapi_extra=submission.BODY, response_model=Signature)
-async def create_signature(request: Request, service: Service, parameters: Parameters) -> Response:
+async def create_signature(request: Request, service: Service, parameters: InQuery) -> Response:
     """The module's inputs as it declares them, and so which of them need bounds."""
 
     def signature(build: Build, found: bytes) -> bytes:
@@ -69,7 +70,7 @@ async def _dry_run(
     request: Request,
     service: Runtime,
     kind: Kind,
-    parameters: submission.Parameters,
+    parameters: Parameters,
     render: Callable[[Build, bytes], bytes],
 ) -> Response:
     def answer(build: Build) -> Response:

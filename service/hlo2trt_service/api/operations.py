@@ -1,11 +1,14 @@
 """Routes about the service itself."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from hlo2trt.kernels import Gpu
 from hlo2trt.manifest import Target
+from hlo2trt.options import Options
 from hlo2trt.report import OpSupport
 from hlo2trt.roofline import GPUS
 from hlo2trt.status import Readiness, ServiceStatus
@@ -53,6 +56,12 @@ def list_targets(service: Service) -> list[Target]:
 def list_gpus() -> list[Gpu]:
     """The GPUs that kernels' times can be estimated on, with their published peak rates."""
     return list(GPUS.values())
+
+
+@router.get("/v1/options")
+def describe_options() -> dict[str, Any]:
+    """The JSON Schema of a build's options, from which a form can be drawn."""
+    return Options.model_json_schema()
 
 
 @router.get("/v1/ops")

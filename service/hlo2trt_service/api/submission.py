@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from hlo2trt.builds import BuildRequest
@@ -18,48 +18,13 @@ from hlo2trt.errors import (
     UnavailableError,
     from_validation,
 )
-from hlo2trt.options import Activations, Backend, Precision
 from hlo2trt_service.api.downloads import BINARY, FILE_SCHEMA
+from hlo2trt_service.api.parameters import Parameters
 from hlo2trt_service.api.uploads import Form, Spool, Text, pump, scratch_folder
 from hlo2trt_service.builder.messages import Kind
-from hlo2trt_service.options import FLAG_NAMES, read_json, read_labels, read_options
+from hlo2trt_service.options.texts import read_json, read_labels
 from hlo2trt_service.runtime import Runtime
 from hlo2trt_service.storage.blob import Blob
-
-
-class Parameters(BaseModel):
-    """The common options, as query parameters. Each overrides the same option in the body."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    name: str | None = Field(None, description="The file name shown in lists and errors.")
-    label: list[str] = Field([], description="`key=value`; repeatable.")
-    options: str | None = Field(None, description="Any options, as a JSON object.")
-    dim: list[str] = Field([], description="A named dimension's `batch=1:8:32`; repeatable.")
-    min_shapes: str | None = Field(None, description="As trtexec's: `in0:1x3x224x224,in1:1x8`.")
-    opt_shapes: str | None = None
-    max_shapes: str | None = None
-    entry: str | None = Field(None, description="The function to build, if not `main`.")
-    fp16: bool | None = Field(None, description="`precision=fp16` with `activations=half`.")
-    bf16: bool | None = Field(None, description="`precision=bf16` with `activations=half`.")
-    precision: Precision | None = None
-    activations: Activations | None = None
-    keep_fp32: list[str] = Field([], description="As `softmax` or `model.py:40-52`; repeatable.")
-    tf32: bool | None = None
-    narrow_f64: bool | None = None
-    keep_f64: bool | None = None
-    fallback: bool | None = None
-    check: bool | None = Field(None, description="Compare random samples with XLA.")
-    rtol: float | None = None
-    atol: float | None = None
-    threshold: list[str] = Field([], description="As `out0:min_cosine=0.999`; repeatable.")
-    keep_failed: bool | None = None
-    backend: Backend | None = None
-    gpu: str | None = None
-    compute_capability: list[int] = Field([], description="As 89; repeatable.")
-    optimization_level: int | None = None
-    record_kernels: bool | None = None
-
 
 EXAMPLE = """\
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
@@ -195,13 +160,7 @@ def _describe(given: dict[str, Any], parameters: Parameters) -> BuildRequest:
     changes = {
         "name": parameters.name or given.get("name", "module"),
         "labels": labels | read_labels(parameters.label),
-        "options": read_options(
-            options | read_json(parameters.options, InvalidOptionsError, "The options"),
-            dims=parameters.dim,
-            thresholds=parameters.threshold,
-            compute_capabilities=parameters.compute_capability,
-            **parameters.model_dump(include=FLAG_NAMES),
-        ),
+        "options": parameters.override(options),
     }
     try:
         return BuildRequest.model_validate(given | changes)

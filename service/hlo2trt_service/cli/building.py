@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,15 +12,18 @@ from hlo2trt.errors import CheckFailedError, Error, InvalidOptionsError, Invalid
 from hlo2trt.files import names_zip
 from hlo2trt.options import Options
 from hlo2trt.progress import reporting
-from hlo2trt.report import Check, Plan
+from hlo2trt.report import Check
 from hlo2trt_service.cli import describe, flags, kernels, local
 from hlo2trt_service.cli.describe import Summary
 from hlo2trt_service.cli.exits import FailedChecksError, problem_as_json
-from hlo2trt_service.options import FLAG_NAMES, read_labels, read_options, stem
+from hlo2trt_service.cli.options import with_options
+from hlo2trt_service.options.texts import read_labels, stem
 
 
+@with_options()
 def build(
     module: flags.Module,
+    options: Options,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -41,36 +44,13 @@ def build(
             **flags.FILE,
         ),
     ] = None,
-    check: Annotated[
-        bool, typer.Option("--check", help="Compare the samples, or random ones, with XLA.")
+    show_kernels: Annotated[
+        bool,
+        typer.Option("--kernels", help="Also show where the time is estimated to go, with advice."),
     ] = False,
-    rtol: flags.Rtol = None,
-    atol: flags.Atol = None,
-    thresholds: flags.Thresholds = None,
-    keep_failed: flags.KeepFailed = None,
-    document: flags.Document = None,
-    entry: flags.Entry = None,
-    dims: flags.Dims = None,
-    min_shapes: flags.MinShapes = None,
-    opt_shapes: flags.OptShapes = None,
-    max_shapes: flags.MaxShapes = None,
-    fp16: flags.Fp16 = False,
-    bf16: flags.Bf16 = False,
-    precision: flags.PrecisionFlag = None,
-    activations: flags.ActivationsFlag = None,
-    keep_fp32: flags.KeepFp32 = None,
-    tf32: flags.Tf32 = None,
-    narrow_f64: flags.NarrowF64 = None,
-    keep_f64: flags.KeepF64 = None,
-    fallback: flags.Fallback = None,
-    force_fallback: flags.ForceFallback = None,
-    backend: flags.BackendFlag = None,
-    gpu: flags.Gpu = None,
-    compute_capabilities: flags.ComputeCapabilities = None,
-    optimization_level: flags.OptimizationLevel = None,
-    show_kernels: flags.Kernels = False,
-    kernels_gpu: flags.KernelsGpu = None,
-    record_kernels: flags.RecordKernels = None,
+    kernels_gpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"{flags.ESTIMATE_HELP} Implies --kernels.")
+    ] = None,
     server: flags.Server = None,
     labels: Annotated[
         list[str] | None,
@@ -81,9 +61,7 @@ def build(
     verbose: flags.Verbose = False,
 ) -> None:
     """Build a TensorRT engine, or a bundle, from a StableHLO module."""
-    given = dict(locals())
     with problem_as_json(as_json):
-        options = _options(given | {"check": check or None})
         output = _writable(output or Path(f"{stem(module.name)}.engine"), module)
         if show_kernels := show_kernels or bool(kernels_gpu):
             _check_kernels(options, kernels_gpu)
@@ -106,6 +84,8 @@ def build(
                     summary = Summary(output=str(output), build=built.id, **built.model_dump())
                     if show_kernels:
                         summary.kernels = client.get_kernels(built, kernels_gpu)
+                    if options.print_after:
+                        summary.graphs = client.get_plan(built).graphs
             else:
                 with local.run(
                     "build",
@@ -123,55 +103,32 @@ def build(
                     summary = _saved(here, output)
                     if show_kernels:
                         summary.kernels = roofline.estimated(here.kernels, kernels_gpu)
+                    if options.print_after:
+                        summary.graphs = here.plan.graphs
     print(summary.model_dump_json(indent=2) if as_json else describe.build(summary))
     if summary.kernels and not as_json:
         print(f"\n{kernels.as_text(summary.kernels, verbose)}")
 
 
+@with_options(without="Check")
 def plan(
     module: flags.Module,
+    options: Options,
     weights: flags.Weights = None,
-    document: flags.Document = None,
-    entry: flags.Entry = None,
-    dims: flags.Dims = None,
-    min_shapes: flags.MinShapes = None,
-    opt_shapes: flags.OptShapes = None,
-    max_shapes: flags.MaxShapes = None,
-    fp16: flags.Fp16 = False,
-    bf16: flags.Bf16 = False,
-    precision: flags.PrecisionFlag = None,
-    activations: flags.ActivationsFlag = None,
-    keep_fp32: flags.KeepFp32 = None,
-    tf32: flags.Tf32 = None,
-    narrow_f64: flags.NarrowF64 = None,
-    keep_f64: flags.KeepF64 = None,
-    fallback: flags.Fallback = None,
-    force_fallback: flags.ForceFallback = None,
-    backend: flags.BackendFlag = None,
-    gpu: flags.Gpu = None,
-    compute_capabilities: flags.ComputeCapabilities = None,
     server: flags.Server = None,
     as_json: flags.AsJson = False,
     quiet: flags.Quiet = False,
     verbose: flags.Verbose = False,
 ) -> None:
     """Show how a module would be split and why, without building. -v adds every op."""
-    given = dict(locals())
     with problem_as_json(as_json), reporting(not quiet) as report:
-        options = _options(given)
         if server:
             with Client(server, retry_seconds=flags.RETRY_SECONDS) as client:
                 found = client.plan(module, options, weights=weights, progress=report)
         else:
             with local.run("plan", module, options, report, weights=weights) as built:
-                found = Plan.model_validate_json((built.folder / "plan.json").read_bytes())
+                found = built.plan
     print(found.model_dump_json(indent=2) if as_json else describe.plan(found, verbose))
-
-
-def _options(given: dict[str, Any]) -> Options:
-    """A command's parameters that set options are named after them."""
-    chosen = {name: given[name] for name in FLAG_NAMES if given.get(name) is not None}
-    return read_options(flags.read_document(given["document"]), **chosen)
 
 
 def _writable(output: Path, module: Path) -> Path:

@@ -29,6 +29,8 @@ class Summary(BaseModel):
     peak_memory_bytes: int | None
     kernels: KernelReport | None = None
     """Only if asked for."""
+    graphs: dict[str, str] = {}
+    """Those that `print_after` asks for."""
 
 
 def build(summary: Summary) -> str:
@@ -37,7 +39,12 @@ def build(summary: Summary) -> str:
     seconds = sum(stage.seconds or 0 for stage in summary.stages)
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
     wrote = f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."
-    return f"{wrote}\n{harmless([*checks(summary.checks)])}".strip()
+    return f"{wrote}\n{harmless([*checks(summary.checks), *_graphs(summary.graphs)])}".strip()
+
+
+def _graphs(graphs: Mapping[str, str]) -> Iterator[str]:
+    for stage, text in graphs.items():
+        yield from ("", f"After {stage}:", text.rstrip())
 
 
 def checks(found: Sequence[Check]) -> Iterator[str]:
@@ -76,7 +83,7 @@ def plan(found: Plan, verbose: bool) -> str:
         lines += ["", "Left in a slower form:", *(f"  {note}" for note in found.notes)]
     if verbose:
         lines += ["", "Simplified module:", found.module]
-    return harmless(lines)
+    return harmless([*lines, *_graphs(found.graphs)])
 
 
 def manifest(found: Manifest) -> str:

@@ -14,7 +14,7 @@ from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, Progress
-from hlo2trt.report import Check
+from hlo2trt.report import Check, Plan
 from hlo2trt_service.builder.builder import Builder, KilledError, Output
 from hlo2trt_service.builder.journal import Journal
 from hlo2trt_service.builder.messages import Kind, Outcome, StageStarted, Task
@@ -36,6 +36,10 @@ class Built:
     @property
     def manifest(self) -> Manifest:
         return Manifest.model_validate_json((self.folder / "manifest.json").read_bytes())
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.model_validate_json((self.folder / "plan.json").read_bytes())
 
     @property
     def kernels(self) -> KernelReport:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from hlo2trt import Options
 from tests.service import modules
 from tests.service.dashboard.visitor import EXAMPLES
 from tests.service.relabelling import relabel_as_classic
@@ -258,3 +259,36 @@ def test_the_form_asks_for_half_precision(site, visit):
     tab.button("Build").click()
     wanted = {"precision": "bf16", "activations": "half", "keep_fp32": ["tanh", "tiny.mlir:3"]}
     assert site.finish(tab.build)["options"] == wanted
+
+
+def test_the_form_has_a_field_for_every_option(site, visit):
+    tab = visit(site, "new")
+    tab.upload("tiny.mlir", modules.tiny())
+    tab.page.get_by_text("Weights, samples, labels").click()
+    fields = {name: tab.page.get_by_label(x.title) for name, x in Options.model_fields.items()}
+    for name in fields.keys() - {"backend", "gpu", "dims", "dim_names"}:
+        expect(fields[name]).to_be_visible()
+
+    fields["input_names"].fill("x")
+    fields["input_names"].blur()
+    expect(tab.section("Shapes")).to_contain_text("x: f32[4]")
+    fields["fallback"].uncheck()
+    fields["optimization_level"].fill("0")
+    fields["print_after"].fill("lower, convert")
+    fields["compute_capabilities"].fill("86, 8.9")
+    tab.button("Build").click()
+    expect(fields["compute_capabilities"]).to_be_focused()
+    fields["compute_capabilities"].fill("86, 89")
+    fields["profiles"].fill(json.dumps(profiles := [{"x": {"min": [4], "opt": [4], "max": [4]}}]))
+    tab.button("Build").click()
+
+    assert site.finish(tab.build)["options"] == {
+        "input_names": ["x"],
+        "fallback": False,
+        "optimization_level": 0,
+        "print_after": ["lower", "convert"],
+        "compute_capabilities": [86, 89],
+        "profiles": profiles,
+    }
+    tab.page.get_by_text("The graph after convert").click()
+    expect(tab.page.get_by_text("network @segment_0(%x: f32[4])")).to_be_visible()

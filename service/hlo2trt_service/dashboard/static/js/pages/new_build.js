@@ -62,10 +62,10 @@ export function newBuildPage({ signal }) {
     readSignature(suggested);
   }
 
-  /** The typed options that change the signature. */
+  /** The options that change the signature. */
   function naming() {
-    const typed = Object.entries(settings.typed());
-    return Object.fromEntries(typed.filter(([name]) => NAMING.includes(name)));
+    const given = Object.entries(settings.options());
+    return Object.fromEntries(given.filter(([name]) => NAMING.includes(name)));
   }
 
   async function readSignature(suggested) {
@@ -85,19 +85,14 @@ export function newBuildPage({ signal }) {
   }
 
   function options() {
-    const [typed, asked] = [settings.typed(), bounds.options()];
-    const joined = (name) => [name, { ...asked[name], ...typed[name] }];
-    const given = Object.entries(settings.options()).filter(([, value]) => value != null);
-    return Object.fromEntries([
-      ...given,
-      ...Object.entries(typed),
-      ...Object.keys(asked).map(joined),
-    ]);
+    const [given, asked] = [settings.options(), bounds.options()];
+    const joined = (name) => [name, { ...asked[name], ...given[name] }];
+    return { ...given, ...Object.fromEntries(Object.keys(asked).map(joined)) };
   }
 
   /** Bounds that are typed as options need not be given again. */
   function complete() {
-    const { profiles, dims } = settings.typed();
+    const { profiles, dims } = settings.options();
     const fields = [...form.querySelectorAll("input, textarea")];
     const excused = (field) => (profiles || dims) && field.validity.valueMissing;
     return fields.every((field) => excused(field) || field.reportValidity());
@@ -124,7 +119,8 @@ export function newBuildPage({ signal }) {
   async function chooseExample({ file, dims }) {
     const found = await fetch(`examples/${file}`, { signal }).catch(() => null);
     if (!found?.ok) return signal.aborted || toast("The example could not be fetched.");
-    settings.check.checked = true; // Quick for these, though not for every model.
+    await described;
+    settings.askForCheck(); // Quick for these, though not for every model.
     choose(new File([await found.blob()], file), dims);
   }
 
@@ -140,6 +136,7 @@ export function newBuildPage({ signal }) {
     (all) => show(examples, all.map(exampleButton)),
     complain,
   );
+  const described = get("v1/options", signal).then(settings.describe, complain);
   get("v1/targets", signal).then(settings.offer, complain);
 
   const start = card("Module", h("div.sources", dropZone(signal, chosen, choose), examples));

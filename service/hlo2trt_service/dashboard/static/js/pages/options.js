@@ -1,125 +1,101 @@
-// The form for a build's options, labels and further files.
+// The form for a build's options, labels and further files. The options' schema gives its fields.
 
 import { parse } from "../api.js";
-import { h } from "../dom.js";
+import { h, show } from "../dom.js";
 import * as format from "../format.js";
+import { checkbox, controlFor, listed, typedIn } from "./controls.js";
+
+const IN_FRONT = ["precision", "activations", "keep_fp32", "check"];
+/** The list of targets sets the first two, and the form for shapes the others. */
+const SET_ELSEWHERE = ["backend", "gpu", "dims", "dim_names"];
+/** Handier than the controls that their types would get. */
+const HANDIER = {
+  activations: () => checkbox("fp32", "half", "fp32"),
+  thresholds: () => typedIn("out0:min_cosine=0.999, max_abs_error=0.1", readThresholds),
+};
 
 export function optionsForm() {
-  const precision = select({ fp32: "fp32, as in the module", fp16: "fp16", bf16: "bf16" });
-  const half = h("input", { type: "checkbox" });
-  const kept = h("input", { placeholder: "softmax, model.py:40-52", spellcheck: "false" });
-  precision.onchange = () => (half.disabled = kept.disabled = precision.value === "fp32");
-  precision.onchange();
   const target = h("select");
-  const check = h("input", { type: "checkbox" });
-  const keepF64 = h("input", { type: "checkbox" });
-  const keepFailed = h("input", { type: "checkbox" });
-  const [rtol, atol] = [0, 1].map(() =>
-    h("input", { type: "number", min: 0, step: "any", placeholder: "judged by rounding error" }),
-  );
-  const thresholds = validated(
-    h("input", { placeholder: "out0:min_cosine=0.999, max_abs_error=0.1", spellcheck: "false" }),
-    readThresholds,
-  );
   const single = h("input", { type: "checkbox" });
   const weights = h("input", { type: "file", name: "weights" });
   const samples = h("input", { type: "file", multiple: true, accept: ".npz" });
-  const labels = validated(h("input", { placeholder: "team=vision, release=12" }), readLabels);
-  const more = validated(
-    h("textarea", {
-      name: "more",
-      rows: 3,
-      spellcheck: "false",
-      placeholder: '{"entry": "forward"}',
-    }),
-    readObject,
-  );
-  let targets = [];
+  const labels = typedIn("team=vision, release=12", readLabels);
+  const more = typedIn('{"entry": "forward"}', readObject, "textarea");
+  const [front, sections] = [h("div.fields"), h("div.sections")];
+  let [targets, controls] = [[], {}];
 
   const further = h(
     "details",
     h("summary", "Weights, samples, labels and other options"),
     h(
       "div.fields",
-      h("label.field", "Weights (.safetensors or .npz)", weights),
-      h("label.field", "Samples (.npz)", samples),
-      h("label.field", "Labels", labels),
-      h("label.field", "Relative tolerance of the check", rtol),
-      h("label.field", "Absolute tolerance of the check", atol),
-      h("label.field", "Thresholds of the check", thresholds),
-      h("label.check", keepFailed, "Keep the engine if its check fails"),
-      h("label.check", keepF64, "Run f64 in XLA, and never narrow it"),
-      h("label.field", "Other options, as JSON", more),
+      labelled("Weights (.safetensors or .npz)", weights),
+      labelled("Samples (.npz)", samples),
+      labelled("Labels", labels.input),
+      labelled("Other options, as JSON", more.input),
     ),
+    sections,
   );
   // The browser cannot point at a field in a closed section.
   further.addEventListener("invalid", () => (further.open = true), { capture: true });
 
-  return {
-    element: h(
-      "div.options",
-      h(
-        "div.fields",
-        h("label.field", "Target", target),
-        h("label.field", "Precision of matrix products", precision),
-        h("label.check", half, "Half precision between products too (--fp16, --bf16)"),
-        h("label.field", "Ops and source lines to keep in f32", kept),
-        h("label.check", check, "Check the outputs against XLA's"),
-        h("label.check", single, "Fail unless it fits one engine"),
+  function describe({ properties }) {
+    const names = Object.keys(properties).filter((name) => !SET_ELSEWHERE.includes(name));
+    controls = Object.fromEntries(
+      names.map((name) => [name, (HANDIER[name] ?? controlFor)(properties[name])]),
+    );
+    const field = (name) =>
+      labelled(properties[name].title, controls[name].input, properties[name].description);
+    const behind = names.filter((name) => !IN_FRONT.includes(name));
+    show(
+      front,
+      labelled("Target", target),
+      IN_FRONT.map(field),
+      labelled("Fail unless it fits one engine", single),
+    );
+    show(
+      sections,
+      [...Map.groupBy(behind, (name) => properties[name]["x-section"])].map(([title, within]) =>
+        h("fieldset", h("legend", title), h("div.fields", within.map(field))),
       ),
-      further,
-    ),
-    check,
+    );
+    const { precision, activations, keep_fp32: kept } = controls;
+    precision.input.onchange = () =>
+      (activations.input.disabled = kept.input.disabled = !precision.read());
+    precision.input.onchange();
+  }
+
+  return {
+    element: h("div.options", front, further),
+    describe,
     offer(offered) {
       targets = offered;
       const label = (each) => [format.target(each).name, each.gpu].filter(Boolean).join(" on ");
       target.replaceChildren(...offered.map((each) => h("option", label(each))));
     },
-    typed: () => (more.validity.valid ? readObject(more.value) : {}),
+    askForCheck: () => controls.check && (controls.check.input.checked = true),
     files: () => ({ weights: [...weights.files], samples: [...samples.files] }),
-    labels: () => readLabels(labels.value),
+    labels: () => labels.read() ?? {},
     singleEngine: () => single.checked,
+    /** Those that differ from their defaults. The JSON wins over a control. */
     options() {
       const { backend, gpu } = targets[target.selectedIndex] ?? {};
-      const mixed = !half.disabled && {
-        activations: half.checked ? "half" : "fp32",
-        keep_fp32: listed(kept.value),
-      };
-      const gate = {
-        rtol: rtol.value ? rtol.valueAsNumber : null,
-        atol: atol.value ? atol.valueAsNumber : null,
-        thresholds: thresholds.validity.valid ? readThresholds(thresholds.value) : {},
-        keep_failed: keepFailed.checked,
-      };
-      const numerics = { precision: precision.value, ...mixed, keep_f64: keepF64.checked };
-      return { backend, gpu, ...numerics, check: check.checked, ...gate };
+      const set = Object.entries(controls).flatMap(([name, { input, read }]) =>
+        input.disabled ? [] : [[name, read()]],
+      );
+      const given = [...Object.entries({ backend, gpu }), ...set];
+      return { ...Object.fromEntries(given.filter(([, value]) => value != null)), ...more.read() };
     },
   };
 }
 
-const select = (choices) =>
-  h(
-    "select",
-    Object.entries(choices).map(([value, label]) => h("option", { value }, label)),
-  );
-
-const listed = (text) => text.split(",").flatMap((item) => item.trim() || []);
-
-/** The field is invalid, with the reason, while `read` throws on its text. */
-function validated(field, read) {
-  field.oninput = () => {
-    try {
-      read(field.value);
-      field.setCustomValidity("");
-    } catch (error) {
-      field.setCustomValidity(error.message);
-    }
-  };
-  return field;
-}
+const labelled = (text, input, title) =>
+  input.type === "checkbox"
+    ? h("label.check", { title }, input, text)
+    : h("label.field", { title }, text, input);
 
 function readObject(text) {
-  const given = parse(text.trim() || "{}");
+  const given = parse(text);
   if (given === null || typeof given !== "object" || Array.isArray(given)) {
     throw new Error("Write a JSON object.");
   }

@@ -38,6 +38,9 @@ export function planView(plan, wanted, onselect = () => {}) {
     remarks(plan.departures, "departure", "from the StableHLO specification"),
     remarks(plan.notes ?? [], "note", "on what was left in a slower form"),
     folded("The simplified module", () => h("pre.log", { tabindex: 0 }, plan.module)),
+    Object.entries(plan.graphs ?? {}).map(([stage, text]) =>
+      folded(`The graph after ${stage}`, () => h("pre.log", { tabindex: 0 }, text)),
+    ),
   ];
 }
 

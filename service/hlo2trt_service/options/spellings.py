@@ -1,0 +1,104 @@
+"""How a value of each type is written in a flag or a query parameter.
+
+A type that has no spelling of its own is written as JSON, so every option has one.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from hlo2trt.errors import InvalidOptionsError
+from hlo2trt.options import Bounds, DimName, Range, TensorName, Thresholds
+from hlo2trt_service.options import shapes
+from hlo2trt_service.options.texts import read_pairs
+
+_SCALARS = bool, int, float, str
+
+
+@dataclass(frozen=True)
+class Spelling:
+    type: Any
+    """What the command line and the query parse: a scalar, or a list of them if it repeats."""
+    read: Callable[[Any], Any] = lambda given: given
+    """From that to the option's JSON."""
+    form: str | None = None
+    """A sentence on how to write it, for the help."""
+
+    @property
+    def repeats(self) -> bool:
+        return get_origin(self.type) is list
+
+
+def spelling_of(annotation: Any) -> Spelling:
+    kind = _bare(annotation)
+    if kind in _SCALARS:
+        return Spelling(kind)
+    if get_origin(kind) is Literal:
+        return Spelling(kind, form=f"One of {', '.join(get_args(kind))}.")
+    if get_origin(kind) is list:
+        (item,) = get_args(kind)
+        if item == dict[str, Bounds]:
+            return Spelling(list[str], _profiles, "As in0=1:8:32x4,in1=1:8:32.")
+        if get_origin(item) is Literal:
+            return Spelling(list[str], _words, f"Any of {', '.join(get_args(item))}.")
+        if item == TensorName:
+            return Spelling(list[str], _words, "As a,b,c.")
+        if _bare(item) in _SCALARS:
+            return Spelling(list[_bare(item)])  # type: ignore[misc]
+    if get_origin(kind) is dict:
+        if (value := get_args(kind)[1]) is Thresholds:
+            return Spelling(list[str], _thresholds, f"As {_THRESHOLD}.")
+        if value in _VALUES:
+            read, form = _VALUES[value]
+            return Spelling(list[str], partial(_mapping, read, form), f"As {form}.")
+    return Spelling(str, _json, "As JSON.")
+
+
+def _bare(annotation: Any) -> Any:
+    """Without None, and without constraints: the model checks those, and words the error."""
+    origin, inner = get_origin(annotation), [x for x in get_args(annotation) if x is not NoneType]
+    is_optional = origin in (Union, UnionType) and len(inner) == 1
+    return _bare(inner[0]) if is_optional or origin is Annotated else annotation
+
+
+def _words(given: Sequence[str]) -> list[str]:
+    return [word.strip() for text in given for word in text.split(",")]
+
+
+def _profiles(given: Sequence[str]) -> list[dict[str, shapes.Bounds]]:
+    return [*map(shapes.profile, given)]
+
+
+def _axis_names(text: str) -> list[str | None]:
+    return [None if word in ("", "-") else word for word in _words([text])]
+
+
+def _mapping(read: Callable[[str], Any], form: str, given: Sequence[str]) -> dict[str, Any]:
+    return {key: read(text) for key, text in read_pairs(given, form).items()}
+
+
+def _thresholds(given: Sequence[str]) -> dict[str, dict[str, str]]:
+    """A limit that names no output is for every one."""
+    found: dict[str, dict[str, str]] = {}
+    for key, limit in read_pairs(given, _THRESHOLD).items():
+        output, _, name = key.rpartition(":")
+        found.setdefault(output or "*", {})[name] = limit
+    return found
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidOptionsError(f"{text!r} cannot be read as JSON: {error}.") from None
+
+
+_THRESHOLD = "out0:min_cosine=0.999"
+_VALUES: dict[Any, tuple[Callable[[str], Any], str]] = {
+    Range: (str, "batch=1:8:32"),
+    Bounds: (shapes.bounds, "in1=1:8:32"),
+    list[DimName | None]: (_axis_names, "in0=batch,-,width"),
+}
