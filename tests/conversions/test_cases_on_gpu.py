@@ -16,7 +16,11 @@ from tests import harness
 def pytest_generate_tests(metafunc):
     folder = metafunc.config.getoption("--cases")
     modules = sorted(Path(folder).glob("*/module.*")) if folder else []
-    metafunc.parametrize("module", modules, ids=lambda module: module.parent.name)
+    if folder and not modules:
+        raise pytest.UsageError(f"--cases {folder} holds no folder with a module.")
+    absent = pytest.mark.skip(reason="no folder of cases is named with --cases")
+    cases = [pytest.param(module, id=module.parent.name) for module in modules]
+    metafunc.parametrize("module", cases or [pytest.param(None, marks=absent)])
 
 
 @pytest.mark.gpu

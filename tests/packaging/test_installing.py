@@ -1,0 +1,121 @@
+"""Installs real wheels with pip. Their dependencies are borrowed from this environment."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.service.harness import environment
+from tests.service.modules import tiny
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.slow
+
+
+def wheel_of(project, folder):
+    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(command, cwd=project, check=True, capture_output=True)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    return [
+        wheel_of(project, tmp_path_factory.mktemp("wheel")) for project in (ROOT, ROOT / "client")
+    ]
+
+
+@pytest.fixture(scope="module")
+def released_wheels(tmp_path_factory, first_release):
+    projects = first_release, first_release / "client"
+    return [wheel_of(project, tmp_path_factory.mktemp("wheel")) for project in projects]
+
+
+class User:
+    """Has an environment of their own, and a folder of modules named as our folders are."""
+
+    def __init__(self, folder):
+        self.prefix, self.project = folder / "env", folder / "project"
+        venv.create(self.prefix, symlinks=True)
+        (self.site,) = self.prefix.glob("lib/*/site-packages")
+        (self.site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        self.project.mkdir()
+        (self.project / "model.mlir").write_text(tiny())
+        for name in "service", "plan", "conversions":
+            (self.project / f"{name}.py").write_text(f"raise SystemExit('my own {name}')")
+
+    def pip(self, *arguments):
+        """It does not see what is borrowed, which includes this checkout."""
+        borrowed = self.site / "borrowed.pth"
+        hidden = borrowed.rename(borrowed.with_suffix(".hidden"))
+        command = [sys.executable, "-m", "pip", "--python", self.prefix, "--quiet", *arguments]
+        subprocess.run(command, check=True)
+        hidden.rename(borrowed)
+
+    def install(self, *arguments):
+        self.pip("install", "--no-index", "--no-deps", *arguments)
+
+    def build(self):
+        command = [self.prefix / "bin/hlo2trt", "build", "model.mlir", "--check"]
+        variables = environment() | {"PYTHONPATH": "."}
+        return subprocess.run(
+            command, cwd=self.project, env=variables, capture_output=True, text=True, timeout=120
+        )
+
+    def assert_can_build(self):
+        ended = self.build()
+        assert ended.returncode == 0, ended.stderr
+        assert "passed against XLA" in ended.stdout
+        assert (self.project / "model.engine").read_bytes().startswith(b"vtrt")
+
+    def assert_is_told_to_reinstall(self, cause):
+        ended = self.build()
+        assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
+        assert cause in ended.stderr
+        assert "pip install --force-reinstall --no-deps" in ended.stderr
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+def test_the_wheel_holds_every_file_and_only_names_of_ours(wheels):
+    names = zipfile.ZipFile(wheels[0]).namelist()
+    packed = {name for name in names if ".dist-info/" not in name}
+    files = (file for package in ROOT.glob("*/hlo2trt*/") for file in package.rglob("*"))
+    sources = (file for file in files if file.is_file() and "__pycache__" not in file.parts)
+    assert packed == {"/".join(file.relative_to(ROOT).parts[1:]) for file in sources}
+
+
+def test_a_users_own_modules_do_not_stand_in_for_ours(user, wheels):
+    user.install(*wheels)
+    user.assert_can_build()
+
+
+def test_removing_the_client_is_noticed_and_the_advice_mends_it(user, wheels):
+    user.install(*wheels)
+    user.pip("uninstall", "--yes", "hlo2trt-client")
+    user.assert_is_told_to_reinstall("is missing. Uninstalling or upgrading hlo2trt-client")
+    user.install("--force-reinstall", wheels[0])
+    user.assert_can_build()
+
+
+def test_another_releases_client_is_noticed(user, wheels, released_wheels):
+    user.install(wheels[0])
+    user.install(released_wheels[1])
+    user.assert_is_told_to_reinstall("has been replaced by another release's")
+
+
+@pytest.mark.parametrize("with_client", [False, True])
+def test_one_install_upgrades_the_first_release(user, wheels, released_wheels, with_client):
+    user.install(*released_wheels[: 1 + with_client])
+    user.install(wheels[0])
+    assert not {"plan", "conversions", "service"} & {path.name for path in user.site.iterdir()}
+    user.assert_can_build()
