@@ -247,6 +247,10 @@ def from_validation(kind: type[Error], complaints: Iterable[Mapping[str, Any]]) 
     causes = []
     for complaint in complaints:
         what = "unknown name" if complaint["type"] == "extra_forbidden" else complaint["msg"]
+        if complaint["type"] == "string_pattern_mismatch":
+            what = (
+                f"{complaint['input'][:80]!r} does not have the form {complaint['ctx']['pattern']}"
+            )
         where = ".".join(str(part) for part in complaint["loc"])
         causes.append(Cause(message=f"{where}: {what}" if where else what))
     return kind.because(*causes)

@@ -134,7 +134,7 @@ class Options(_Strict):
         {},
         "Shapes",
         "Names of axes",
-        "A name, or none, for each axis of an input. Equal names mean equal sizes.",
+        "A name for each axis of an input, or `-` (in JSON, null). Equal names mean equal sizes.",
         example={"in0": ["batch", None]},
     )
     value_bounds: dict[str, Bounds] = _option(
@@ -244,7 +244,7 @@ class Options(_Strict):
         [],
         "Reports",
         "Stages to print the graph after",
-        "Put in the plan the graph as text after these stages.",
+        "Print the graph after these stages. The API returns it in the plan's `graphs`.",
         example=["lower", "raise"],
     )
 

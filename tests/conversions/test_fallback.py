@@ -1,11 +1,21 @@
 """What `xla` segments must not lose of f64 and complex numbers."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
-from tests.harness import assert_matches_xla, assert_same, build, every_pair, one_op, read
+from tests.harness import (
+    assert_matches_xla,
+    assert_same,
+    build,
+    every_pair,
+    normal,
+    one_op,
+    plan_of,
+    read,
+)
 
 SUBNORMALS = np.array([5e-324, 1e-310, -1e-310, 1.0])
 TIED = np.array([1 + 2j, 1 + 1j, 1 - 3j, 0 + 5j, 2 - 1j], np.complex64)
@@ -44,3 +54,9 @@ def test_the_imaginary_part_breaks_ties_in_a_reduction(name, expected):
     operands = ["tensor<3xcomplex<f32>>", scalar]
     text = one_op("reduce", operands, "dimensions = array<i64: 0>", body=body)
     assert build(read(text)).model(TIED[:3], np.array(1, np.complex64))[0] == expected
+
+
+def test_a_name_that_forces_nothing_gets_a_note():
+    plan = plan_of(jax.nn.softmax, normal(2, 4), force_fallback=["softmax", "exponential"])
+    told = [note.message for note in plan.notes]
+    assert told == ["force_fallback names stablehlo.softmax, but no op has that name."]

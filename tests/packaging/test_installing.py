@@ -119,3 +119,12 @@ def test_one_install_upgrades_the_first_release(user, wheels, released_wheels, w
     user.install(wheels[0])
     assert not {"plan", "conversions", "service"} & {path.name for path in user.site.iterdir()}
     user.assert_can_build()
+
+
+def test_a_client_that_hides_a_checkouts_package_is_noticed(user, wheels):
+    folders = (str(package.parent) for package in ROOT.glob("*/hlo2trt*/"))
+    (user.site / "editable.pth").write_text("\n".join(folders))
+    command = [user.prefix / "bin/python", "-m", "hlo2trt_service", "--version"]
+    assert subprocess.run(command, capture_output=True).returncode == 0
+    user.install(wheels[1])
+    assert b"pip uninstall hlo2trt-client" in subprocess.run(command, capture_output=True).stderr

@@ -1,6 +1,7 @@
 """Options as people type them, and as editors save them."""
 
 import contextlib
+from typing import Literal
 
 import pytest
 import typer
@@ -139,7 +140,10 @@ SPELT = {
         ],
     ),
     "dims": (["b=1:8:32", "n=7"], {"b": "1:8:32", "n": 7}),
-    "dim_names": (["in0=b,-,_", "in1=,n"], {"in0": ["b", None, "_"], "in1": [None, "n"]}),
+    "dim_names": (
+        ["in0=b,-,None,_", "in1=,n"],
+        {"in0": ["b", None, None, None], "in1": [None, "n"]},
+    ),
     "value_bounds": (["in1=-4:0:4x9"], {"in1": bounds((-4, 0, 4), (9, 9, 9))}),
     "force_fallback": (["sort", "stablehlo.fft"], ["sort", "stablehlo.fft"]),
     "precision": (["bf16"], "bf16"),
@@ -205,13 +209,19 @@ def test_a_flag_changes_only_the_keys_that_it_names():
         ({"profiles": ["in0=1x4,in0=2x4"]}, "two shapes"),
         ({"profiles": ["in0=1x4"], "opt_shapes": "in0:1x4"}, "not both"),
         ({"dim_names": ["in0=a b"]}, "dim_names.in0"),
-        ({"input_names": ["a,,b"]}, "input_names"),
+        ({"dim_names": ["in0=a,in1=a"]}, "Repeat the flag"),
+        ({"input_names": ["a,input-ids"]}, "input_names.1: 'input-ids'"),
         ({"print_after": ["lowering"]}, "'lower'"),
     ],
 )
 def test_a_misspelt_value_is_refused_with_its_cause(flags, complaint):
     with pytest.raises((InvalidOptionsError, InvalidRequestError), match=complaint):
         read_options({}, **flags)
+
+
+def test_a_choice_of_numbers_is_read_as_a_number():
+    assert spelling_of(Literal[4, 8] | None).read("8") == 8
+    assert spelling_of(list[Literal[4, 8]]).read(["8,4"]) == [8, 4]
 
 
 def test_an_option_of_any_other_type_is_written_as_json():

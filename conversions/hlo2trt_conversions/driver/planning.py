@@ -52,6 +52,7 @@ def plan(
         planned = attempt({*by_definition, *crashing})
         note = unfused("its engine has a loop or branch")
         planned.notes = {(op.origin, note): None for op in crashing if op.kind.scores == F32}
+    planned.notes |= {(Origin(), note): None for note in _never_forced(program, options)}
     return planned
 
 
@@ -102,13 +103,24 @@ def _plan(
 
 
 def _forced(program: Program, options: Options) -> dict[Op, str]:
-    names = {name if "." in name else f"stablehlo.{name}" for name in options.force_fallback}
+    names = {*map(_in_full, options.force_fallback)}
     return {
         op: "the options force it into the fallback"
         for op in (program.graph.body.ops if names else ())
         if not op.is_a(o.Constant, o.Sizes, o.Iota)
         and names & _names_within(op, program.graph.facts)
     }
+
+
+def _never_forced(program: Program, options: Options) -> list[str]:
+    ops = program.graph.body.ops if options.force_fallback else ()
+    known = set[str | None]().union(*(_names_within(op, program.graph.facts) for op in ops))
+    missing = [name for name in map(_in_full, options.force_fallback) if name not in known]
+    return [f"force_fallback names {name[:200]}, but no op has that name." for name in missing]
+
+
+def _in_full(name: str) -> str:
+    return name if "." in name else f"stablehlo.{name}"
 
 
 def _names_within(op: Op, facts: Facts) -> set[str | None]:

@@ -196,8 +196,10 @@ class InputBounds:
         missing = [name for name in self.sizes if name in free and not self._is_bounded(name)]
         if not missing:
             return
+        where = " in some profile; each must bound every input" * (len(self.profiles) > 1)
         causes = [
-            Cause(message=f"{self._place(name).capitalize()} has no bounds.") for name in missing
+            Cause(message=f"{self._place(name).capitalize()} has no bounds{where}.")
+            for name in missing
         ]
         example = {
             each.name: {point: [self._example(axis, point) for axis in axes] for point in POINTS}
@@ -244,7 +246,8 @@ def _variable_name(each: Input, suffix: str) -> str:
 def _ranges(each: Input, given: Bounds, count: int, unit: str) -> Iterator[Range]:
     if {len(given.min), len(given.opt), len(given.max)} != {count}:
         raise InvalidBoundsError(
-            f"{each.name} is {_described(each)}, so its min, opt and max need {count} numbers each."
+            f"{each.name} is {_described(each)}, so its min, opt and max each need a number for "
+            f"every {unit}: {count}. In a flag, write min:opt:max for each, with x between them."
         )
     for index, (low, usual, high) in enumerate(zip(given.min, given.opt, given.max)):
         if not low <= usual <= high:

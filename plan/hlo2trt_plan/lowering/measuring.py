@@ -88,7 +88,8 @@ class Measurements:
                     line = f'{{"{name}": {{"min": {low}, "opt": {usual}, "max": {high}}}}}'
                     return self._error(
                         f"the values of {name}, which have no bounds",
-                        f'Add to the options, with your own values: "value_bounds": {line}',
+                        f'Add to the options, with your own values: "value_bounds": {line}\n'
+                        f"On the command line: --value-bounds {name}=1:8:32",
                     )
             elif source.op:
                 pending += [x for x in source.op.inputs if x not in seen]

@@ -22,10 +22,11 @@ class Argument:
 
 def _of_option(name: str, field: FieldInfo) -> Argument:
     shown: Any = field.json_schema_extra
+    assert shown, f"Declare the option {name} with `_option`."
     spelling = spelling_of(field.annotation)
     notes = [spelling.form] if spelling.form else []
     if not notes and field.examples and spelling.repeats:
-        notes.append(f"As {' or '.join(map(str, field.examples[0]))}.")
+        notes.append(f"For example {' or '.join(map(str, field.examples[0]))}.")
     notes += ["Repeatable."] * spelling.repeats + ["On by default."] * (field.default is True)
     help = " ".join([field.description or "", *notes])
     return Argument(name, shown.get("x-flag", name), shown["x-section"], spelling, help)

@@ -16,6 +16,8 @@ from hlo2trt_service.options import shapes
 from hlo2trt_service.options.texts import read_pairs
 
 _SCALARS = bool, int, float, str
+_NO_NAME = "", "-", "_", "?", "none", "null"
+"""Taken as names, these would quietly make the axes that share one equal."""
 
 
 @dataclass(frozen=True)
@@ -37,24 +39,31 @@ def spelling_of(annotation: Any) -> Spelling:
     if kind in _SCALARS:
         return Spelling(kind)
     if get_origin(kind) is Literal:
-        return Spelling(kind, form=f"One of {', '.join(get_args(kind))}.")
+        choices = _choices(kind)
+        as_text: Any = Literal[*choices]
+        return Spelling(
+            as_text, lambda text: choices.get(text, text), f"One of {', '.join(choices)}."
+        )
     if get_origin(kind) is list:
         (item,) = get_args(kind)
         if item == dict[str, Bounds]:
-            return Spelling(list[str], _profiles, "As in0=1:8:32x4,in1=1:8:32.")
+            return Spelling(
+                list[str], _profiles, f"Each is one profile, of all inputs: {_PROFILE}."
+            )
         if get_origin(item) is Literal:
-            return Spelling(list[str], _words, f"Any of {', '.join(get_args(item))}.")
+            choices = _choices(item)
+            return Spelling(list[str], partial(_chosen, choices), f"Any of {', '.join(choices)}.")
         if item == TensorName:
-            return Spelling(list[str], _words, "As a,b,c.")
+            return Spelling(list[str], _words, "With commas between them.")
         if _bare(item) in _SCALARS:
             return Spelling(list[_bare(item)])  # type: ignore[misc]
     if get_origin(kind) is dict:
         if (value := get_args(kind)[1]) is Thresholds:
-            return Spelling(list[str], _thresholds, f"As {_THRESHOLD}.")
+            return Spelling(list[str], _thresholds, f"For example {_THRESHOLD}.")
         if value in _VALUES:
             read, form = _VALUES[value]
-            return Spelling(list[str], partial(_mapping, read, form), f"As {form}.")
-    return Spelling(str, _json, "As JSON.")
+            return Spelling(list[str], partial(_mapping, read, form), f"For example {form}.")
+    return Spelling(str, _json, "Written as JSON.")
 
 
 def _bare(annotation: Any) -> Any:
@@ -62,6 +71,14 @@ def _bare(annotation: Any) -> Any:
     origin, inner = get_origin(annotation), [x for x in get_args(annotation) if x is not NoneType]
     is_optional = origin in (Union, UnionType) and len(inner) == 1
     return _bare(inner[0]) if is_optional or origin is Annotated else annotation
+
+
+def _choices(literal: Any) -> dict[str, Any]:
+    return {str(choice): choice for choice in get_args(literal)}
+
+
+def _chosen(choices: dict[str, Any], given: Sequence[str]) -> list[Any]:
+    return [choices.get(word, word) for word in _words(given)]
 
 
 def _words(given: Sequence[str]) -> list[str]:
@@ -73,7 +90,9 @@ def _profiles(given: Sequence[str]) -> list[dict[str, shapes.Bounds]]:
 
 
 def _axis_names(text: str) -> list[str | None]:
-    return [None if word in ("", "-") else word for word in _words([text])]
+    if "=" in text:
+        raise InvalidOptionsError(f"{text!r} names a second input. Repeat the flag for each.")
+    return [None if word.lower() in _NO_NAME else word for word in _words([text])]
 
 
 def _mapping(read: Callable[[str], Any], form: str, given: Sequence[str]) -> dict[str, Any]:
@@ -96,6 +115,7 @@ def _json(text: str) -> Any:
         raise InvalidOptionsError(f"{text!r} cannot be read as JSON: {error}.") from None
 
 
+_PROFILE = "in0=1:8:32x4,in1=1:8:32"
 _THRESHOLD = "out0:min_cosine=0.999"
 _VALUES: dict[Any, tuple[Callable[[str], Any], str]] = {
     Range: (str, "batch=1:8:32"),
