@@ -105,6 +105,7 @@ def diffusion_sampler(x):
     return lax.scan(step, x, jax.random.split(jax.random.key(0), 3))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shapes", [None, ["b, 6, 8"]], ids=["static", "dynamic"])
 @pytest.mark.parametrize(
     "model",

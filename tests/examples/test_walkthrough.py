@@ -13,6 +13,8 @@ ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "walkthrough.md").read_text()
 QUOTED = dict(re.findall(r"^## (.+?)\n.*?```text\n(.*?)\n```", PAGE, re.DOTALL | re.MULTILINE))
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def printed(tmp_path_factory):

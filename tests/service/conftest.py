@@ -9,7 +9,7 @@ from tests.service.harness import Deployment, new_farm
 
 FARM = [
     pytest.mark.slow,
-    pytest.mark.skipif("FARM_DATABASE_URL" not in os.environ, reason="run under .ci/with-farm"),
+    pytest.mark.skipif("FARM_DATABASE_URL" not in os.environ, reason="they need .ci/with-farm"),
 ]
 
 

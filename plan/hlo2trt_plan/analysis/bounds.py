@@ -246,8 +246,9 @@ def _variable_name(each: Input, suffix: str) -> str:
 def _ranges(each: Input, given: Bounds, count: int, unit: str) -> Iterator[Range]:
     if {len(given.min), len(given.opt), len(given.max)} != {count}:
         raise InvalidBoundsError(
-            f"{each.name} is {_described(each)}, so its min, opt and max each need a number for "
-            f"every {unit}: {count}. In a flag, write min:opt:max for each, with x between them."
+            f"{each.name} is {_described(each)}, so its min, opt and max need {count} "
+            f"number{'s' * (count != 1)} each. In a flag, write min:opt:max for each {unit}, "
+            "with x between them."
         )
     for index, (low, usual, high) in enumerate(zip(given.min, given.opt, given.max)):
         if not low <= usual <= high:
