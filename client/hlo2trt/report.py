@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, PlainSerializer, model_validator
+from pydantic import BaseModel, PlainSerializer, WithJsonSchema, model_validator
 
 from hlo2trt.errors import Cause
 from hlo2trt.manifest import Assertion, Size, TensorSpec
@@ -66,6 +66,7 @@ Figure = Annotated[
         return_type=float | Literal["Infinity"],
         when_used="json",
     ),
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "const": "Infinity"}]}),
 ]
 """JSON has no infinite number."""
 

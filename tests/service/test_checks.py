@@ -63,3 +63,9 @@ def test_the_gate_as_query_parameters(service):
 )
 def test_a_gate_that_makes_no_sense(service, query):
     assert service.post(tiny(), **query).status_code == 422
+
+
+def test_the_schema_admits_an_infinite_error(embedded):
+    schemas = embedded.http.get("/openapi.json").json()["components"]["schemas"]
+    for model in "Check", "OutputCheck":
+        assert '"Infinity"' in json.dumps(schemas[model]["properties"]["max_abs_error"])
