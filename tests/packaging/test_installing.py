@@ -17,24 +17,24 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
 
 
-def wheel_of(project, folder):
-    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
-    subprocess.run(command, cwd=project, check=True, capture_output=True)
-    (wheel,) = folder.glob("*.whl")
-    return wheel
+def wheels_of(checkout, tmp_path_factory):
+    """The whole one, then the client's."""
+    for project in checkout, checkout / "client":
+        folder = tmp_path_factory.mktemp("wheel")
+        command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+        subprocess.run(command, cwd=project, check=True, capture_output=True)
+        (wheel,) = folder.glob("*.whl")
+        yield wheel
 
 
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
-    return [
-        wheel_of(project, tmp_path_factory.mktemp("wheel")) for project in (ROOT, ROOT / "client")
-    ]
+    return [*wheels_of(ROOT, tmp_path_factory)]
 
 
 @pytest.fixture(scope="module")
 def released_wheels(tmp_path_factory, first_release):
-    projects = first_release, first_release / "client"
-    return [wheel_of(project, tmp_path_factory.mktemp("wheel")) for project in projects]
+    return [*wheels_of(first_release, tmp_path_factory)]
 
 
 class User:

@@ -45,14 +45,17 @@ def plan(
     by_definition: Collection[Op] = (),
 ) -> Planned:
     """Earlier builds show which ops the builder rejects: as their own layer, or in any form."""
-    attempt = partial(_plan, program, backend, options, single_engine, rejected)
+    forced, unmatched = _forced(program, options)
+    attempt = partial(_plan, program, backend, options, single_engine, {**forced, **rejected})
     planned = attempt(by_definition)
     conversions = [part for part in planned.parts if isinstance(part, Conversion)]
     if crashing := [op for part in conversions for op in _layers_beside_loops(part)]:
         planned = attempt({*by_definition, *crashing})
         note = unfused("its engine has a loop or branch")
         planned.notes = {(op.origin, note): None for op in crashing if op.kind.scores == F32}
-    planned.notes |= {(Origin(), note): None for note in _never_forced(program, options)}
+    for name in unmatched:
+        note = f"force_fallback names {name[:200]}, but no op has that name."
+        planned.notes[Origin(), note] = None
     return planned
 
 
@@ -69,7 +72,7 @@ def _plan(
     backend: Backend,
     options: Options,
     single_engine: bool,
-    rejected: Mapping[Op, str],
+    excluded: Mapping[Op, str],
     by_definition: Container[Op],
 ) -> Planned:
     graph, refittable = program.graph, options.refit or options.strip_weights
@@ -77,7 +80,7 @@ def _plan(
         Conversion, backend, facts=graph.facts, by_definition=by_definition, refittable=refittable
     )
     trial = convert(whole(program))
-    refused = trial.run() | _forced(program, options) | dict(rejected)
+    refused = trial.run() | dict(excluded)
     while True:
         _check_allowed(program, refused, options, single_engine)
         placed = dict(refused)
@@ -102,25 +105,18 @@ def _plan(
     return Planned(program, segments, parts, placed, Boundaries(program, segments))
 
 
-def _forced(program: Program, options: Options) -> dict[Op, str]:
-    names = {*map(_in_full, options.force_fallback)}
-    return {
+def _forced(program: Program, options: Options) -> tuple[dict[Op, str], list[str]]:
+    """The ops that `force_fallback` names, and those of its names that no op has."""
+    names = [name if "." in name else f"stablehlo.{name}" for name in options.force_fallback]
+    ops = program.graph.body.ops if names else ()
+    matches = {op: _names_within(op, program.graph.facts).intersection(names) for op in ops}
+    forced = {
         op: "the options force it into the fallback"
-        for op in (program.graph.body.ops if names else ())
-        if not op.is_a(o.Constant, o.Sizes, o.Iota)
-        and names & _names_within(op, program.graph.facts)
+        for op, found in matches.items()
+        if found and not op.is_a(o.Constant, o.Sizes, o.Iota)
     }
-
-
-def _never_forced(program: Program, options: Options) -> list[str]:
-    ops = program.graph.body.ops if options.force_fallback else ()
-    known = set[str | None]().union(*(_names_within(op, program.graph.facts) for op in ops))
-    missing = [name for name in map(_in_full, options.force_fallback) if name not in known]
-    return [f"force_fallback names {name[:200]}, but no op has that name." for name in missing]
-
-
-def _in_full(name: str) -> str:
-    return name if "." in name else f"stablehlo.{name}"
+    matched = {name for found in matches.values() for name in found}
+    return forced, [name for name in names if name not in matched]
 
 
 def _names_within(op: Op, facts: Facts) -> set[str | None]:

@@ -57,8 +57,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         if isinstance(part, Conversion):
             costs, network = part.costs, part.net.definition
             departures |= part.departures
-            kind = part.net.trt.ILayer.type.fget
-            kinds = Counter(kind(network.get_layer(index)) for index in range(network.num_layers))
+            kinds = Counter(map(part.net.layer_type, range(network.num_layers)))
             layers.update({each.name: count for each, count in kinds.items()})
         raised = [x.name for op in segment.ops for x in op.walk() if x.is_a(o.Raised)]
         segments.append(

@@ -61,6 +61,10 @@ class Network:
     def type(self, dtype: DType) -> Any:
         return getattr(self.trt.DataType, TRT_NAMES[dtype])
 
+    def layer_type(self, index: int) -> Any:
+        """Pooling and activation layers shadow `type` with one of their own."""
+        return self.trt.ILayer.type.fget(self.definition.get_layer(index))
+
     def layer(
         self,
         kind: str,

@@ -1,7 +1,5 @@
 """A network as text for people: each layer, with the type and shape that TensorRT infers."""
 
-from typing import Any
-
 from hlo2trt_conversions.network.network import Network
 from hlo2trt_conversions.network.tensors import TRT_NAMES, ITensor
 from hlo2trt_plan.graph.types import TensorType
@@ -18,15 +16,17 @@ def network_as_text(net: Network, name: str) -> str:
     def named(x: ITensor | None) -> str:
         return "-" if x is None else names.setdefault(x.name, f"%{len(names)}")
 
-    def line(layer: Any) -> str:
+    def line(index: int) -> str:
+        layer = network.get_layer(index)
         results = [*map(layer.get_output, range(layer.num_outputs))]
         operands = ", ".join(named(layer.get_input(i)) for i in range(layer.num_inputs))
-        kind = net.trt.ILayer.type.fget(layer).name  # Pooling and activation layers shadow `type`.
-        made = [", ".join(map(named, results)), "=", kind, operands, ":", *map(_type, results)]
-        return f"  {' '.join(filter(None, made if results else [kind, operands]))}  // {layer.name}"
+        call = f"{net.layer_type(index).name} {operands}".rstrip()
+        if results:
+            call = f"{', '.join(map(named, results))} = {call} : {' '.join(map(_type, results))}"
+        return f"  {call}  // {layer.name}"
 
     head = f"network @{name}({', '.join(f'{named(x)}: {_type(x)}' for x in inputs)}) {{"
-    layers = [line(network.get_layer(index)) for index in range(network.num_layers)]
+    layers = map(line, range(network.num_layers))
     return "\n".join([head, *layers, f"  return {', '.join(map(named, outputs))}", "}\n"])
 
 

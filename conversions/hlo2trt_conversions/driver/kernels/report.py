@@ -66,12 +66,12 @@ def _of_segments(planned: Planned, listings: Mapping[int, str], options: Options
 
 def _ops(launches: Sequence[Launch], conversion: Conversion) -> dict[Launch, list[Op]]:
     """A kernel that the builder adds of itself belongs with its inputs' writers, or its reader."""
-    network, found = conversion.net.definition, dict[Launch, list[Op]]()
+    net, found = conversion.net, dict[Launch, list[Op]]()
     writers: dict[str, list[Op]] = {}
-    kind, constant = conversion.net.trt.ILayer.type.fget, conversion.net.trt.LayerType.CONSTANT
+    constant = net.trt.LayerType.CONSTANT
     for launch in launches:
         # A constant is shared, so says nothing of where a kernel came from.
-        layers = [i for i in sorted(launch.layers) if kind(network.get_layer(i)) != constant]
+        layers = [i for i in sorted(launch.layers) if net.layer_type(i) != constant]
         listed = [op for i in layers if (op := conversion.owners.get(i))]
         # Every kernel in a loop or a branch lists that too.
         own = [op for op in listed if not op.is_a(o.While, o.Case)] or listed
