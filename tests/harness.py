@@ -96,7 +96,7 @@ def read(module, *, limits=Limits(), weights=None, **options):
             "scratch": Path(scratch),
             "name": "m.mlir",
             "limits": limits,
-            "weights": weights,
+            "weights": [weights] if weights else [],
         }
         return compiler.read(path, Options(**options), **settings)
 

@@ -10,11 +10,12 @@ from hlo2trt.client import Client
 from hlo2trt.errors import Error
 from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, Segment, Target, TensorSpec
-from hlo2trt.options import Bounds, Options, Range, Thresholds
+from hlo2trt.options import Bounds, EntryOptions, Options, Range, Thresholds
 from hlo2trt.progress import Progress
 from hlo2trt.report import Check, OpSupport, OutputCheck, Plan
-from hlo2trt.runner import Model, load
+from hlo2trt.runner import Model, Outputs, Session, load
 from hlo2trt.status import ServiceStatus
+from hlo2trt.swapping import swap_weights
 from hlo2trt.version import __version__
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Bundle",
     "Check",
     "Client",
+    "EntryOptions",
     "Error",
     "KernelReport",
     "Manifest",
@@ -30,11 +32,13 @@ __all__ = [
     "OpSupport",
     "Options",
     "OutputCheck",
+    "Outputs",
     "Plan",
     "Progress",
     "Range",
     "Segment",
     "ServiceStatus",
+    "Session",
     "Signature",
     "Target",
     "TensorSpec",
@@ -44,5 +48,6 @@ __all__ = [
     "errors",
     "formulas",
     "load",
+    "swap_weights",
     "triton",
 ]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from hlo2trt.errors import Problem
-from hlo2trt.manifest import Target
+from hlo2trt.manifest import Target, if_used
 from hlo2trt.options import Options
 from hlo2trt.report import Argument, Check
 
@@ -14,6 +14,14 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Text = Annotated[str, Field(max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$")]
 LabelKey = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]{1,63}$")]
+MOST_MODULES, MOST_WEIGHT_FILES = 32, 256
+
+
+class NamedModule(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: Text = Field(description="Its file name, which without the suffix names its entry.")
+    sha256: Sha256
 
 
 class BuildRequest(BaseModel):
@@ -22,12 +30,18 @@ class BuildRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     module: Sha256
+    more_modules: list[NamedModule] = Field([], max_length=MOST_MODULES - 1)
     weights: Sha256 | None = None
+    more_weights: list[Sha256] = Field([], max_length=MOST_WEIGHT_FILES - 1)
     samples: list[Sha256] = []
     options: Options = Options()
     name: Text = Field("module", description="The file name shown in lists and errors.")
     labels: dict[LabelKey, Text] = Field({}, max_length=32)
     single_engine: bool = Field(False, description="Fail unless one engine holds the module.")
+
+    @property
+    def weight_files(self) -> list[str]:
+        return [*filter(None, [self.weights]), *self.more_weights]
 
 
 class Stage(BaseModel):
@@ -50,7 +64,9 @@ class Build(BaseModel):
     name: str
     labels: dict[str, str]
     module: str
+    more_modules: list[NamedModule] = if_used([])
     weights: str | None
+    more_weights: list[str] = if_used([])
     samples: list[str]
     options: dict[str, object]
     """Those that differ from the defaults."""
@@ -72,6 +88,8 @@ class Build(BaseModel):
     target: Target | None
     segments: list[str]
     """The backend of each segment, in run order; `["tensorrt"]` is a single engine."""
+    entries: list[str] = if_used([])
+    """Of a version 2 bundle, whose engines cannot be used without its manifest."""
     files: list[File]
     evicted: bool
     """Its files were removed to keep the store within its size limit."""
@@ -91,3 +109,4 @@ class Signature(BaseModel):
     module: str
     """The module's SHA-256, to build it without sending it again."""
     inputs: list[Argument]
+    """With several programs, those of one after those of another."""

@@ -8,14 +8,16 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from hlo2trt.arrays import open_entry
 from hlo2trt.errors import InvalidBundleError
 from hlo2trt.files import CHUNK_BYTES, StrPath
-from hlo2trt.manifest import FORMAT_VERSION, Manifest, Segment
+from hlo2trt.manifest import FORMAT_VERSION, Manifest, Segment, Stored
+from hlo2trt.weights import safetensors
 
 __all__ = ["Bundle"]
 
@@ -30,11 +32,11 @@ class Bundle:
         self.path = Path(path)
         self.manifest = self._read_manifest()
 
-    def read(self, segment: Segment) -> bytes:
-        """The segment's engine or module."""
+    def read(self, segment: Segment | Stored) -> bytes:
+        """The segment's engine or module, or another of the manifest's `files`."""
         return b"".join(self.chunks(segment))
 
-    def chunks(self, segment: Segment) -> Iterator[bytes]:
+    def chunks(self, segment: Segment | Stored) -> Iterator[bytes]:
         """The same in pieces. A wrong checksum is raised after the last."""
         digest, length = hashlib.sha256(), 0
         with self._open(segment.file) as file:
@@ -45,9 +47,24 @@ class Bundle:
         if (length, digest.hexdigest()) != (segment.bytes, segment.sha256):
             raise self._invalid(f"{segment.file} does not match its checksum; download it again")
 
+    def weights(self) -> dict[str, NDArray[Any]]:
+        """The tensors that it stores outside its engines, by name."""
+        if not (stored := self.manifest.weights):
+            return {}
+        content = bytearray()
+        for chunk in self.chunks(stored):
+            content += chunk
+        try:
+            found = safetensors.views(memoryview(content).toreadonly())
+        except ValueError as error:
+            raise self._invalid(f"{stored.file} is not safetensors: {error}") from error
+        if missing := [each.name for each in stored.tensors if each.name not in found]:
+            raise self._invalid(f"{stored.file} lacks {missing[0]}")
+        return found
+
     def verify(self) -> None:
-        """Checks every segment, without holding one in memory."""
-        for segment in self.manifest.segments:
+        """Checks every file, without holding one in memory."""
+        for segment in self.manifest.files:
             for _ in self.chunks(segment):
                 pass
 

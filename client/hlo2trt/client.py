@@ -14,7 +14,7 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from hlo2trt.arrays import read_npz
-from hlo2trt.builds import Build, BuildPage, BuildRequest, Signature, Status
+from hlo2trt.builds import Build, BuildPage, BuildRequest, NamedModule, Signature, Status
 from hlo2trt.errors import (
     BuildCancelledError,
     Error,
@@ -24,7 +24,7 @@ from hlo2trt.errors import (
     from_problem,
     from_validation,
 )
-from hlo2trt.files import Content, Module, Sample, StrPath, Upload, names_zip, replacing
+from hlo2trt.files import Modules, Sample, StrPath, Upload, names_zip, replacing
 from hlo2trt.kernels import Gpu, KernelReport
 from hlo2trt.manifest import Manifest, Target
 from hlo2trt.options import Options
@@ -32,6 +32,7 @@ from hlo2trt.progress import OnProgress, Progress, reporting
 from hlo2trt.report import OpSupport, Plan
 from hlo2trt.status import ServiceStatus
 from hlo2trt.transport import Transport
+from hlo2trt.weights.files import WeightFiles, with_shards
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 POLL_SECONDS = 30
@@ -75,18 +76,19 @@ class Client:
 
     def build(
         self,
-        module: Module,
+        module: Modules,
         output: StrPath | None = None,
         options: AnyOptions = None,
         *,
         samples: Sequence[Sample] = (),
-        weights: Content | None = None,
+        weights: WeightFiles | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
         progress: OnProgress | bool = False,
     ) -> Build:
         """Builds the module, and raises its error if it fails. Ctrl-C cancels the build.
 
+        `module` and `weights` may be several, and a weights file may be an index or a folder.
         An `output` that ends in `.zip` receives the bundle; any other, the one engine. With
         `keep_failed`, it is written before a failed check is raised.
         """
@@ -121,11 +123,11 @@ class Client:
 
     def submit(
         self,
-        module: Module,
+        module: Modules,
         options: AnyOptions = None,
         *,
         samples: Sequence[Sample] = (),
-        weights: Content | None = None,
+        weights: WeightFiles | None = None,
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
         single_engine: bool = False,
@@ -222,9 +224,11 @@ class Client:
     def get_plan(self, build: BuildOrId) -> Plan:
         return Plan.model_validate_json(self._fetch(_path(build, "/plan")).getvalue())
 
-    def get_kernels(self, build: BuildOrId, gpu: str | None = None) -> KernelReport:
-        """Its engines' kernels, advice on them, and their estimated time on one of `gpus()`."""
-        query = {"gpu": gpu} if gpu else {}
+    def get_kernels(
+        self, build: BuildOrId, gpu: str | None = None, *, entry: str | None = None
+    ) -> KernelReport:
+        """An entry's kernels, advice on them, and their estimated time on one of `gpus()`."""
+        query = {name: x for name, x in {"gpu": gpu, "entry": entry}.items() if x}
         reply = self._transport.request("GET", _path(build, "/kernels"), params=query)
         return KernelReport.model_validate_json(reply)
 
@@ -237,17 +241,17 @@ class Client:
 
     def plan(
         self,
-        module: Module,
+        module: Modules,
         options: AnyOptions = None,
         *,
-        weights: Content | None = None,
+        weights: WeightFiles | None = None,
         progress: OnProgress | bool = False,
     ) -> Plan:
         """A dry run: how the module would be split, and why."""
         body = self._upload(module, options, weights, (), progress)
         return Plan.model_validate_json(self._dry_run("/v1/plans", body))
 
-    def signature(self, module: Module, options: AnyOptions = None) -> Signature:
+    def signature(self, module: Modules, options: AnyOptions = None) -> Signature:
         """The module's inputs as it declares them, and so which of them need bounds."""
         body = self._upload(module, options, None, (), False)
         return Signature.model_validate_json(self._dry_run("/v1/signatures", body))
@@ -268,9 +272,9 @@ class Client:
 
     def _upload(
         self,
-        module: Module,
+        module: Modules,
         options: AnyOptions,
-        weights: Content | None,
+        weights: WeightFiles | None,
         samples: Sequence[Sample],
         progress: OnProgress | bool,
         **fields: Any,
@@ -280,12 +284,16 @@ class Client:
             options = Options.model_validate(options or {})
         except ValidationError as error:
             raise from_validation(InvalidOptionsError, error.errors()) from None
-        main, examples = Upload.of_module(module), [Upload.of_sample(each) for each in samples]
-        parameters = [] if weights is None else [Upload.of(weights)]
+        if not (modules := Upload.of_modules(module)):
+            raise InvalidRequestError("There is no module to build.")
+        (main, *others), examples = modules, [Upload.of_sample(each) for each in samples]
+        parameters = [*map(Upload.of, with_shards(weights))]
         try:
             request = BuildRequest(
                 module=main.sha256,
+                more_modules=[NamedModule(name=x.name, sha256=x.sha256) for x in others],
                 weights=parameters[0].sha256 if parameters else None,
+                more_weights=[each.sha256 for each in parameters[1:]],
                 samples=[example.sha256 for example in examples],
                 options=options,
                 **{"name": main.name} | fields,
@@ -293,7 +301,7 @@ class Client:
         except ValidationError as error:
             raise from_validation(InvalidRequestError, error.errors()) from None
         with reporting(progress) as report:
-            for upload in (main, *parameters, *examples):
+            for upload in (*modules, *parameters, *examples):
                 self._transport.upload(upload, report)
         # Without its defaults, a newer client's request suits an older service.
         return request.model_dump(mode="json", exclude_defaults=True)

@@ -242,15 +242,22 @@ def from_problem(problem: Problem) -> Error:
     return kinds.get(problem.code, Error)(problem.detail, *problem.causes)
 
 
+_SHAPES = "list_type", "dict_type"
+
+
 def from_validation(kind: type[Error], complaints: Iterable[Mapping[str, Any]]) -> Error:
     """An error of that kind, with each of Pydantic's complaints as `where: what`."""
-    causes = []
-    for complaint in complaints:
+    causes, complaints = [], [*complaints]
+    # Of a field that is a list or a mapping, only what is wrong with the one that was given.
+    telling = [x for x in complaints if not ("[" in str(x["loc"][-1:]) and x["type"] in _SHAPES)]
+    for complaint in telling or complaints:
         what = "unknown name" if complaint["type"] == "extra_forbidden" else complaint["msg"]
         if complaint["type"] == "string_pattern_mismatch":
             what = (
                 f"{complaint['input'][:80]!r} does not have the form {complaint['ctx']['pattern']}"
             )
-        where = ".".join(str(part) for part in complaint["loc"])
+        where = ".".join(
+            str(part) for part in complaint["loc"] if not str(part).startswith(("list[", "dict["))
+        )
         causes.append(Cause(message=f"{where}: {what}" if where else what))
     return kind.because(*causes)

@@ -4,9 +4,9 @@ import hashlib
 import io
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
@@ -33,6 +33,8 @@ class MlirModule(Protocol):
 
 
 Module = Content | Exported | MlirModule
+Modules = Module | Sequence[Module] | Mapping[str, Module]
+"""Several become entries, named by their keys, or else by their files or functions."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,13 @@ class Upload:
         return cls(view, name, hashlib.sha256(view).hexdigest(), len(view))
 
     @classmethod
-    def of_module(cls, module: Module) -> "Upload":
+    def of_modules(cls, given: Modules) -> list["Upload"]:
+        if isinstance(given, Mapping):
+            return [replace(cls.of_module(x), name=f"{name}.mlir") for name, x in given.items()]
+        return [*map(cls.of_module, given if isinstance(given, list | tuple) else [given])]
+
+    @classmethod
+    def of_module(cls, module: Any) -> "Upload":
         if isinstance(module, str) and ("\n" in module or "func.func " in module):
             return cls.of(module.encode())
         if isinstance(module, str | os.PathLike | bytes | bytearray | memoryview):

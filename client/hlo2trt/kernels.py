@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from hlo2trt.manifest import if_used
+
 KernelKind = Literal["attention", "matmul", "convolution", "general", "move", "host_copy"]
 AdviceCode = Literal["unfused_attention", "f32_product", "move", "host_copy"]
 
@@ -122,3 +124,11 @@ class KernelReport(BaseModel):
     caveats: list[str] = []
     """What the figures leave out."""
     estimate: Estimate | None = None
+    entry: str | None = if_used(None)
+    """Whose kernels these are, if the bundle has several `entries`."""
+    entries: list[str] = if_used([])
+
+
+def file_of_kernels(entry: str | None = None) -> str:
+    """Among a build's files. With no entry, it has the first one's."""
+    return f"kernels-{entry}.json" if entry else "kernels.json"

@@ -3,14 +3,22 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from hlo2trt.errors import InvalidInputError
 from hlo2trt.options import Backend, Bounds, Range
+from hlo2trt.recipes import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The latest. A bundle that needs nothing of it has version 1."""
 
 Formula = int | str
 """A size: a number, or an expression over `Manifest.sizes` that `hlo2trt.formulas` evaluates."""
+
+
+def if_used(default: Any) -> Any:
+    """A field that is written only if it is set, so that earlier forms stay as they were."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class TensorSpec(BaseModel):
@@ -22,6 +30,8 @@ class TensorSpec(BaseModel):
     bit for bit, for uint64, float32 for a narrowed float64; otherwise `dtype`."""
     shape: list[Formula]
     max_shape: list[int]
+    path: list[str | int] | None = if_used(None)
+    """Its place among the exporter's nested arguments or results, as `["cache", 0, "k"]`."""
 
 
 class SegmentInput(TensorSpec):
@@ -48,6 +58,12 @@ class Assertion(BaseModel):
     message: str
 
 
+class Stored(BaseModel):
+    file: str
+    sha256: str
+    bytes: int
+
+
 class Segment(BaseModel):
     backend: Literal["tensorrt", "xla"]
     file: str
@@ -60,6 +76,10 @@ class Segment(BaseModel):
     """For each of the manifest's profiles: shapes of dynamic inputs, values of host inputs."""
     free: list[str]
     """Tensors that no later segment reads and the model does not return."""
+    aliases: dict[str, str] = if_used({})
+    """For each output that is written in place, the input whose memory it must be bound to."""
+    network: Stored | None = if_used(None)
+    """An engine's layers, for the simulator."""
 
 
 class Target(BaseModel):
@@ -69,8 +89,74 @@ class Target(BaseModel):
     gpu: str | None = None
 
 
+class State(BaseModel):
+    """A tensor that a session keeps between calls."""
+
+    name: str
+    dtype: str
+    shape: list[int | None]
+    """As the modules declare it; null where a size is dynamic."""
+    layout: list[list[int]] | None = None
+    """Segments take it with these axes, each of which is some of the declared ones merged."""
+    initial: str | None = None
+    """The stored tensor that it starts as. Otherwise it starts as zeros."""
+
+
+class StateUse(BaseModel):
+    """The input through which an entry reads a state, and the output that replaces it."""
+
+    state: str
+    input: str | None = None
+    output: str | None = None
+    in_place: bool = False
+
+
+class Entry(BaseModel):
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    sizes: list[Size]
+    profiles: list[dict[str, Range]]
+    assertions: list[Assertion]
+    segments: list[int]
+    """Indices into the manifest's, in run order."""
+    own_profiles: list[int]
+    """Those of `profiles` that it may use. The others belong to entries with the same engines."""
+    state: list[StateUse] = []
+
+
+class WeightTensor(BaseModel):
+    """One that segments take as an input of this name."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    recipe: Recipe | None = None
+    """How it is made from the weight files. None if it is a constant of a module."""
+
+
+class WeightSource(BaseModel):
+    """A tensor of the weight files that the bundle was built from."""
+
+    key: str
+    argument: str
+    """The name of the module's argument that it was bound to."""
+    dtype: str
+    shape: list[int]
+    sha256: str | None = None
+    """Set if its values are built into the segments, so that a swap cannot change them."""
+
+
+class Weights(Stored):
+    """A safetensors file."""
+
+    tensors: list[WeightTensor]
+    sources: list[WeightSource]
+
+
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    """In version 2, the fields from `inputs` to `assertions` are those of the first entry."""
+
+    format_version: int = 1
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     """Each is written, under its name, by one segment."""
@@ -79,13 +165,45 @@ class Manifest(BaseModel):
     """The range of every size in each profile. There is always at least one profile."""
     assertions: list[Assertion]
     segments: list[Segment]
-    """In run order."""
+    """In run order, one entry's after another's."""
     target: Target
     versions: dict[str, str]
     options: dict[str, Any]
     """As built; a plain mapping, so that older readers accept newer options."""
     failed_check: bool = False
     """A check failed, and `keep_failed` kept the bundle."""
+    entries: dict[str, Entry] = if_used({})
+    """Empty in version 1."""
+    state: list[State] = if_used([])
+    weights: Weights | None = if_used(None)
+
+    @property
+    def files(self) -> list[Segment | Stored]:
+        """All that the bundle holds beside the manifest."""
+        networks = (segment.network for segment in self.segments)
+        return [*self.segments, *filter(None, [*networks, self.weights])]
+
+    @property
+    def entry_names(self) -> list[str]:
+        return [*self.entries] or ["main"]
+
+    def entry(self, name: str | None = None) -> Entry:
+        """The name may be left out if there is only one. That of a version 1 bundle is `main`."""
+        names = self.entry_names
+        if name not in names and (name is not None or len(names) > 1):
+            fault = "Say which entry to run" if name is None else f"There is no entry {name!r}"
+            raise InvalidInputError(f"{fault}. The bundle has: {', '.join(names)}.")
+        if self.entries:
+            return self.entries[name or names[0]]
+        return Entry(
+            **{field: getattr(self, field) for field in SIGNATURE},
+            segments=[*range(len(self.segments))],
+            own_profiles=[*range(len(self.profiles))],
+        )
+
+
+SIGNATURE = "inputs", "outputs", "sizes", "profiles", "assertions"
+"""The fields that an entry, a manifest and a plan have in common."""
 
 
 def is_one_engine(backends: Sequence[str]) -> bool:

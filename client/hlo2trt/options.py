@@ -6,18 +6,21 @@ in the manual are all derived from it.
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Backend = Literal["tensorrt-rtx", "tensorrt"]
 Precision = Literal["fp32", "fp16", "bf16"]
 Activations = Literal["fp32", "half"]
 Printed = Literal["read", "lower", "raise", "simplify", "precision", "segment", "convert", "all"]
 Section = Literal[
-    "Numerics", "Shapes", "Check", "Signature", "Fallback", "Target", "Builder", "Reports"
+    "Numerics", "Shapes", "Check", "Signature", "Bundle", "Fallback", "Target", "Builder", "Reports"
 ]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 DimName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
 TensorName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.]{0,127}$")]
+EntryName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$")]
+Names = list[TensorName] | dict[str, TensorName]
+StateRule = Annotated[str, Field(pattern=r"^(donated|[^=]+=[^=]+)$", max_length=512)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -69,6 +72,21 @@ class Thresholds(_Strict):
     top_k: int = Field(1, ge=1, lt=2**31)
 
 
+class EntryOptions(_Strict):
+    """Where one entry comes from, and the options in which it differs from the others."""
+
+    module: str | None = None
+    """A file's name without its suffix. By default the entry's name, or else the only module."""
+    function: str | None = None
+    """By default the entry's name if the module has such a function, or else as for `entry`."""
+    input_names: Names | None = None
+    output_names: Names | None = None
+    profiles: list[dict[str, Bounds]] = Field([], max_length=32)
+    dims: dict[DimName, Range] = {}
+    dim_names: dict[str, list[DimName | None]] = {}
+    value_bounds: dict[str, Bounds] = {}
+
+
 def _option(
     default: Any,
     section: Section,
@@ -98,19 +116,55 @@ class Options(_Strict):
         "Entry function",
         "The function to build. By default `main`, or else the only public one.",
     )
-    input_names: list[TensorName] | None = _option(
+    names: Literal["position", "module"] = _option(
+        "position",
+        "Signature",
+        "Where names come from",
+        "With `module`, inputs and outputs have the module's own names, as `cache.0.k`.",
+    )
+    input_names: Names | None = _option(
         None,
         "Signature",
         "Names of the inputs",
-        "A name for each input, where the default is in0, in1 and so on.",
+        "A name for each input in place of in0, in1 and so on, or a mapping from old to new.",
         example=["ids", "mask"],
     )
-    output_names: list[TensorName] | None = _option(
+    output_names: Names | None = _option(
         None,
         "Signature",
         "Names of the outputs",
-        "A name for each output, where the default is out0, out1 and so on.",
+        "A name for each output in place of out0, out1 and so on, or a mapping from old to new.",
         example=["logits"],
+    )
+
+    entries: dict[EntryName, EntryOptions] = _option(
+        {},
+        "Bundle",
+        "Entries",
+        "The functions that one bundle holds, by name. By default, one of each module.",
+        example={"prefill": {"dims": {"length": "1:64:512"}}, "decode": {}},
+        max_length=32,
+    )
+    state: list[StateRule] = _option(
+        [],
+        "Bundle",
+        "State",
+        "What a session keeps between calls: `donated` arguments, or pairs of INPUT=OUTPUT.",
+        example=["donated", "in1=out0"],
+        max_length=4096,
+    )
+    weight_storage: Literal["auto", "engine", "bundle"] = _option(
+        "auto",
+        "Bundle",
+        "Where weights are stored",
+        "In the `bundle`, engines share weights and they can be swapped. `auto` does that if there "
+        "are several programs, or with `simulatable`.",
+    )
+    simulatable: bool = _option(
+        False,
+        "Bundle",
+        "Can run without a GPU",
+        "Store each engine's network too, so that the bundle can be simulated.",
     )
 
     profiles: list[dict[str, Bounds]] = _option(
@@ -281,6 +335,25 @@ class Options(_Strict):
         "Keep the engine if its check fails",
         "Keep the engines if a check fails. The build fails all the same.",
     )
+
+    @field_validator("state", mode="before")
+    @classmethod
+    def _as_pairs(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return [f"{before}={after}" for before, after in given.items()]
+        return [given] if isinstance(given, str) else given
+
+    @field_validator("entries", mode="before")
+    @classmethod
+    def _by_name(cls, given: Any) -> Any:
+        are_names = isinstance(given, list) and all(isinstance(name, str) for name in given)
+        return {name: {} for name in given} if are_names else given
+
+    @model_validator(mode="after")
+    def _simulation_reads_the_weights(self) -> Self:
+        if self.simulatable and self.weight_storage == "engine":
+            raise ValueError("simulatable needs the weights in the bundle, not in the engines")
+        return self
 
     @model_validator(mode="after")
     def _half_has_a_type(self) -> Self:

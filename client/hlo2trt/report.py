@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, PlainSerializer, WithJsonSchema, model_validator
 
 from hlo2trt.errors import Cause
-from hlo2trt.manifest import Assertion, Size, TensorSpec
+from hlo2trt.manifest import Assertion, Entry, Size, State, TensorSpec, if_used
 from hlo2trt.options import Range
 
 
@@ -41,6 +41,8 @@ class PlannedSegment(BaseModel):
 
 
 class Plan(BaseModel):
+    """With several entries, `entry` and the signature are those of the first."""
+
     entry: str
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
@@ -56,6 +58,13 @@ class Plan(BaseModel):
     """The simplified module, with large constants elided."""
     graphs: dict[str, str] = {}
     """The graph as text after each stage that `print_after` names, in the order that they ran."""
+    warnings: list[str] = if_used([])
+    """What had to be guessed, such as which result a donated argument becomes."""
+    entries: dict[str, Entry] = if_used({})
+    """As in the manifest: empty if the bundle would have version 1."""
+    state: list[State] = if_used([])
+    weight_bytes: int | None = if_used(None)
+    """Of the weights that are stored outside the engines."""
 
 
 Verdict = Literal["passed", "failed", "inconclusive", "ran"]
@@ -92,6 +101,8 @@ class Check(BaseModel):
     """The result of running one sample through the plan."""
 
     sample: int
+    entry: str | None = if_used(None)
+    """The one that it ran, if the bundle has several."""
     status: Literal["passed", "failed", "ran"]
     """`verdict`, with `ran` for `inconclusive`: earlier clients refuse any other word."""
     verdict: Verdict = "ran"
@@ -128,6 +139,7 @@ class Argument(BaseModel):
     dim_names: list[str | None]
     bounded: bool
     """Whether it is static or the module itself bounds it."""
+    entry: str | None = if_used(None)
 
 
 class OpSupport(BaseModel):

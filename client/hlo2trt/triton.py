@@ -90,6 +90,11 @@ def model_config(manifest: Manifest, name: str = "model", *, batching: bool = Tr
 
 def _only_engine(manifest: Manifest) -> Segment:
     backends = [segment.backend for segment in manifest.segments]
+    if manifest.entries:
+        raise UnsupportedError(
+            "Triton serves one engine by itself, but this bundle has entries, state or weights "
+            "that a runner must bind."
+        )
     if not is_one_engine(backends):
         raise UnsupportedError(
             f"Triton serves one engine, but this bundle's segments are: {', '.join(backends)}. "

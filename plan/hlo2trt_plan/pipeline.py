@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from hlo2trt.errors import InvalidOptionsError
-from hlo2trt.options import Options, Printed
+from hlo2trt.options import Names, Options, Printed
 from hlo2trt_plan.analysis.bounds import Input, InputBounds
 from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
@@ -87,6 +87,7 @@ def optimise(
         lowered.highest_precision,
         bool(narrowings),
         printed,
+        module.state,
     )
     if uses_half(graph, options):
         may_overflow = (options.precision, options.activations) == ("fp16", "half")
@@ -99,12 +100,9 @@ def is_printed(stage: Printed, options: Options) -> bool:
     return stage in options.print_after or "all" in options.print_after
 
 
-def _names(given: list[str] | None, count: int, prefix: str) -> list[str]:
-    if given is not None and len(given) != count:
-        raise InvalidOptionsError(
-            f"{prefix}put_names has {len(given)} names, but the module has {count} {prefix}puts."
-        )
-    return given or [f"{prefix}{index}" for index in range(count)]
+def _names(given: Names | None, count: int, prefix: str) -> list[str]:
+    """An entry's own options list them."""
+    return [*given] if given else [f"{prefix}{index}" for index in range(count)]
 
 
 _FAST_TOP_K = Rules()

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from hlo2trt_plan.analysis.bounds import InputBounds
 from hlo2trt_plan.analysis.equalities import Requirement
 from hlo2trt_plan.analysis.graph import Graph
+from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.module import Carried
+from hlo2trt_plan.graph.types import Array
 
 
 @dataclass
@@ -20,7 +23,18 @@ class Program:
     """Whether its f64 has become f32."""
     printed: dict[str, str] = field(default_factory=dict)
     """The graph as text after each stage that the options name."""
+    state: list[Carried] = field(default_factory=list)
+    held: dict[str, o.Layout] = field(default_factory=dict)
+    """The inputs and outputs that the graph has in another layout than the module."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """For each output that may be written in place, the input that it overwrites."""
+    weights: dict[str, Array] = field(default_factory=dict)
+    """The graph's last arguments, which the bundle stores."""
 
     @property
     def input_names(self) -> list[str]:
         return [each.name for each in self.bounds.inputs]
+
+    @property
+    def argument_names(self) -> list[str]:
+        return [*self.input_names, *self.weights]

@@ -70,7 +70,11 @@ def command_line():
             for name in [f"#{arguments.index(each)}"] if each in arguments else names:
                 place = f"{command} {name}"
                 yield f"{place} default = {each.default}"
-                yield from schema_facts(place, TypeAdapter(types[each.name]).json_schema())
+                schema = TypeAdapter(types[each.name]).json_schema()
+                yield from schema_facts(place, schema)
+                for inner in schema.get("anyOf", ()) if each.multiple else ():
+                    # A flag that has become repeatable still takes one value.
+                    yield from schema_facts(place, inner["items"]) if "items" in inner else ()
                 yield from [f"{place} variable = {each.envvar}"] * bool(each.envvar)
                 yield f"{place} {'switch' if getattr(each, 'is_flag', False) else 'takes a value'}"
                 yield from (

@@ -133,7 +133,7 @@ def test_dry_runs_answer_without_listing_a_build(service):
         ({"params": {"compute_capability": 61}}, "target_unavailable", "86, 89"),
         ({"files": {"model": b"x"}}, "invalid_request", "Its fields: module"),
         ({"files": {"weights": b"x"}}, "invalid_request", "'module'"),
-        ({"files": [("module", b"x"), ("module", b"y")]}, "invalid_request", "more than one"),
+        ({"files": [("options", b"{}"), ("options", b"{}")]}, "invalid_request", "more than one"),
         ({"json": {"module": "0" * 64}}, "blob_missing", "PUT /v1/blobs"),
         ({"json": {"module": "/models/a.mlir"}}, "invalid_request", "module"),
         ({"json": ["module"]}, "invalid_request", "object"),

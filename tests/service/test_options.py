@@ -131,7 +131,17 @@ SPELT = {
     **{name: (None, not Options.model_fields[name].default) for name in SWITCHES},
     "entry": (["forward"], "forward"),
     "input_names": (["ids, mask", "cache.k"], ["ids", "mask", "cache.k"]),
-    "output_names": (["logits"], ["logits"]),
+    "output_names": (["out0=logits, result.1=cache"], {"out0": "logits", "result.1": "cache"}),
+    "names": (["module"], "module"),
+    "entries": (
+        ["prefill:n=1:8,decode", "prefill:b=2", '{"encode": {"function": "f"}}'],
+        {"prefill": {"dims": {"n": "1:8", "b": 2}}, "decode": {}, "encode": {"function": "f"}},
+    ),
+    "state": (
+        ["donated", "in1=out0,cache=decode:out1"],
+        ["donated", "in1=out0", "cache=decode:out1"],
+    ),
+    "weight_storage": (["bundle"], "bundle"),
     "profiles": (
         ["in0=1:8:32x4, in1=scalar", "in0=2:5x4"],
         [
@@ -211,6 +221,10 @@ def test_a_flag_changes_only_the_keys_that_it_names():
         ({"dim_names": ["in0=a b"]}, "dim_names.in0"),
         ({"dim_names": ["in0=a,in1=a"]}, "Repeat the flag"),
         ({"input_names": ["a,input-ids"]}, "input_names.1: 'input-ids'"),
+        ({"input_names": ["in0=a,b"]}, "in0=ids"),
+        ({"state": ["in1"]}, "state.0: 'in1'"),
+        ({"entries": ["prefill:n"]}, "prefill:length="),
+        ({"simulatable": True, "weight_storage": "engine"}, "needs the weights in the bundle"),
         ({"print_after": ["lowering"]}, "'lower'"),
     ],
 )

@@ -72,7 +72,10 @@ class Engine:
             except RuntimeError as error:
                 unspecified = [str(error)]
             self._check(not unspecified, f"infer shapes ({', '.join(unspecified)})")
-            tensors |= {name: self._bind_output(name) for name in self._outputs}
+            bound = {id(inputs[name]): tensors[name] for name in self._inputs}
+            for name in self._outputs:
+                memory = inputs.get(name)  # An input's own, if the engine writes it in place.
+                tensors[name] = self._bind_output(name, bound.get(id(memory), memory))
             done = self._context.execute_async_v3(self._gpu.stream)
             self._gpu.synchronize()  # Until here TensorRT uses what `tensors` keeps alive.
             self._check(done, "run the engine")
@@ -88,13 +91,16 @@ class Engine:
             return self._bind(name, np.asarray(value, order="C"))
         return self._bind(name, to_device(value, self._gpu.device))
 
-    def _bind_output(self, name: str) -> Value:
+    def _bind_output(self, name: str, memory: Value | None) -> Value:
         shape, dtype = tuple(self._context.get_tensor_shape(name)), self._dtype(name)
         if -1 in shape:  # It depends on data, so TensorRT asks for the memory as it runs.
             self._check(
                 self._context.set_output_allocator(name, self._allocator), f"allocate {name}"
             )
             return DeviceArray(0, shape, dtype, self._gpu.device, None)
+        if isinstance(memory, DeviceArray) and not self._on_host(name):
+            if (memory.shape, memory.dtype) == (shape, dtype):
+                return self._bind(name, memory)
         make = np.empty if self._on_host(name) else partial(empty, self._gpu)
         return self._bind(name, make(shape, dtype))
 

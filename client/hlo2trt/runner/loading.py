@@ -5,43 +5,116 @@ import os
 import warnings
 from types import ModuleType
 
+import numpy as np
+
 from hlo2trt.bundle import Bundle
-from hlo2trt.errors import RuntimeUnavailableError
-from hlo2trt.manifest import Manifest
-from hlo2trt.runner.model import Executor, Model
+from hlo2trt.errors import InvalidBundleError, RuntimeUnavailableError
+from hlo2trt.manifest import Manifest, Segment
+from hlo2trt.runner.model import Model, placed
+from hlo2trt.runner.values import Value
+from hlo2trt.runner.walk import Executor, Walk
+
+SIMULATED = "Simulated: the networks are evaluated on the CPU, and no engine runs."
 
 
 def load(
-    bundle: Bundle | str | os.PathLike[str], *, device: int = 0, allow_host_code: bool = False
+    bundle: Bundle | str | os.PathLike[str],
+    *,
+    device: int = 0,
+    allow_host_code: bool = False,
+    entry: str | None = None,
+    simulate: bool = False,
 ) -> Model:
     """The model in a bundle, with its engines loaded on the GPU numbered `device`.
 
     A version-compatible engine carries native code, which runs only with `allow_host_code`.
+    `simulate` needs no GPU, but the whole package and a bundle that was built `simulatable`.
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
-    manifest = bundle.manifest
-    if manifest.failed_check:
-        warnings.warn("This bundle failed its check, and was kept by keep_failed.", stacklevel=2)
-    executors: list[Executor] = []
-    for segment in manifest.segments:
-        content = bundle.read(segment)
-        if segment.backend == "xla":
-            _require("jax", "jax")
-            from hlo2trt.runner.xla import XlaSegment
+    segments = bundle.manifest.entry(entry).segments
+    loaded = Loaded(bundle, segments, device, allow_host_code, simulate)
+    executors = [loaded.executors[index] for index in segments]
+    return Model(
+        bundle.manifest, executors, entry=entry, weights=loaded.weights, simulated=simulate
+    )
 
-            executor = XlaSegment(segment, content, device)
-            if executor.on_gpu:
-                _require("cuda.bindings", "cuda-bindings")
-            executors.append(executor)
-        else:
-            _check_options(manifest, allow_host_code)
-            backend = manifest.target.backend
-            trt = _require(backend.replace("-", "_"), f"{backend}=={manifest.target.version}")
+
+class Loaded:
+    """Executors for some segments, or for all, and one copy of the weights that they read."""
+
+    def __init__(
+        self,
+        bundle: Bundle | str | os.PathLike[str],
+        segments: list[int] | None,
+        device: int,
+        allow_host_code: bool,
+        simulate: bool,
+    ) -> None:
+        self._bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
+        self.manifest = manifest = self._bundle.manifest
+        every = dict(enumerate(manifest.segments))
+        if not {at for entry in manifest.entries.values() for at in entry.segments} <= every.keys():
+            raise InvalidBundleError("An entry has a segment that the manifest does not list.")
+        if manifest.failed_check:
+            warnings.warn(
+                "This bundle failed its check, and was kept by keep_failed.", stacklevel=3
+            )
+        chosen = every if segments is None else {at: every[at] for at in segments}
+        engines = [segment for segment in chosen.values() if segment.backend == "tensorrt"]
+        self.device = device if engines and not simulate else None
+        """The GPU that holds weights and state, if any does."""
+        self.executors: dict[int, Executor] = {}
+        for index, segment in chosen.items():
+            if segment.backend == "xla":
+                self.executors[index] = self._xla(segment, device)
+            elif simulate:
+                self.executors[index] = self._simulation(segment)
+            else:
+                self.executors[index] = self._engine(segment, device, allow_host_code)
+        self.weights: dict[str, Value] = {**self._bundle.weights()}
+        if self.device is not None:
+            in_engines = {spec.name for segment in engines for spec in segment.inputs}
+            for name, x in self.weights.items():  # A view would keep the whole file on the host.
+                self.weights[name] = placed(x, device) if name in in_engines else np.array(x)
+        if simulate:
+            warnings.warn(SIMULATED, stacklevel=3)
+
+    def walk(self, entry: str) -> Walk:
+        return Walk(self.manifest, self.manifest.entry(entry), self.executors, self.weights)
+
+    def _xla(self, segment: Segment, device: int) -> Executor:
+        content = self._bundle.read(segment)
+        _require("jax", "jax")
+        from hlo2trt.runner.xla import XlaSegment
+
+        executor = XlaSegment(segment, content, device)
+        if executor.on_gpu:
             _require("cuda.bindings", "cuda-bindings")
-            from hlo2trt.runner.engine import Engine
+        return executor
 
-            executors.append(Engine(trt, content, manifest.target, device, allow_host_code))
-    return Model(manifest, executors)
+    def _engine(self, segment: Segment, device: int, allow_host_code: bool) -> Executor:
+        content, target = self._bundle.read(segment), self.manifest.target
+        _check_options(self.manifest, allow_host_code)
+        trt = _require(target.backend.replace("-", "_"), f"{target.backend}=={target.version}")
+        _require("cuda.bindings", "cuda-bindings")
+        from hlo2trt.runner.engine import Engine
+
+        return Engine(trt, content, target, device, allow_host_code)
+
+    def _simulation(self, segment: Segment) -> Executor:
+        if not segment.network:
+            raise RuntimeUnavailableError(
+                "This bundle does not hold its engines' networks, so it cannot be simulated. "
+                "Build it with --simulatable."
+            )
+        try:
+            simulator = importlib.import_module("hlo2trt_conversions.simulator")
+        except ImportError as error:
+            raise RuntimeUnavailableError(
+                f"Simulating needs the whole hlo2trt package, not the client alone ({error})."
+            ) from error
+        executor: Executor = simulator.restored(self._bundle.read(segment.network))
+        return executor
 
 
 def _check_options(manifest: Manifest, allow_host_code: bool) -> None:

@@ -4,20 +4,20 @@ import numpy as np
 
 from hlo2trt import formulas
 from hlo2trt.errors import InvalidBundleError, InvalidInputError
-from hlo2trt.manifest import Formula, Manifest, Size, TensorSpec
+from hlo2trt.manifest import Entry, Formula, Size, TensorSpec
 from hlo2trt.runner.values import Value, cast
 
 
 class Sizes:
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-        self._unchecked = list(manifest.assertions)
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._unchecked = list(entry.assertions)
         self.known: dict[str, int] = {}
-        self.profiles = list(range(len(manifest.profiles)))
+        self.profiles = list(entry.own_profiles)
         """Those that admit every size known so far."""
 
     def read(self, spec: TensorSpec, value: Value) -> None:
-        for size in self._manifest.sizes:
+        for size in self._entry.sizes:
             if size.tensor != spec.name:
                 continue
             try:
@@ -63,8 +63,8 @@ class Sizes:
         self._unchecked = waiting
 
     def _objection(self, index: int) -> str | None:
-        ranges = self._manifest.profiles[index]
-        for size in self._manifest.sizes:
+        ranges = self._entry.profiles[index]
+        for size in self._entry.sizes:
             bounds, value = ranges.get(size.name), self.known.get(size.name)
             if bounds and value is not None and not bounds.min <= value <= bounds.max:
                 return (
@@ -77,7 +77,7 @@ class Sizes:
         names = frozenset[str]().union(*map(formulas.names, used))
         told = [
             f"{size.name} = {self.known[size.name]} ({_source(size)} of {size.tensor})"
-            for size in self._manifest.sizes
+            for size in self._entry.sizes
             if size.name in names
         ]
         return f", where {' and '.join(told)}" if told else ""

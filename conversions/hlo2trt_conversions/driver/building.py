@@ -39,6 +39,9 @@ def first_rejected(planned: Planned, conversion: Conversion, options: Options) -
         read = {value for op in ops for value in op.inputs}
         ends = [x for op in ops for x in op.results if x not in read and x.array is None]
         outputs = {f"end:{x.serial}": x for x in ends if engine_can_take(x)}
+        outputs |= {
+            n: x for n, x in segment.outputs.items() if n in segment.aliases and x.op in ops
+        }
         inputs = {name: x for name, x in segment.inputs.items() if not segment.host.get(name)}
         start = replace(segment, ops=ops, inputs=inputs, outputs=outputs, host={})
         attempt = Conversion(

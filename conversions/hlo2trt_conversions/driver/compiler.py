@@ -5,34 +5,42 @@ Call it on a thread with a stack of 256 MiB or more: TensorRT recurses once for 
 
 import gc
 import hashlib
+import itertools
 import logging
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import hlo2trt_conversions
 import hlo2trt_plan
-from hlo2trt.arrays import read_npz, write_npz
-from hlo2trt.errors import BuilderError, CheckFailedError, InvalidModuleError
-from hlo2trt.kernels import KernelReport
-from hlo2trt.manifest import Manifest, Segment
+from hlo2trt.arrays import write_npz
+from hlo2trt.errors import BuilderError, CheckFailedError, UnsupportedError
+from hlo2trt.kernels import KernelReport, file_of_kernels
+from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.report import Check, Plan
 from hlo2trt.version import __version__
-from hlo2trt_conversions.driver import building, checking, kernels, measuring, planning, reporting
+from hlo2trt_conversions.driver import (
+    building,
+    bundling,
+    checking,
+    kernels,
+    measuring,
+    planning,
+    programs,
+    reporting,
+)
 from hlo2trt_conversions.driver.conversion import Conversion, has_definition
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.reference.process import Session
 from hlo2trt_conversions.driver.source import Source, fingerprint, read, signature
 from hlo2trt_conversions.network import backends
 from hlo2trt_plan.graph.ssa import Op
-from hlo2trt_plan.pipeline import Measure, optimise
+from hlo2trt_plan.pipeline import Measure
 from hlo2trt_plan.program import Program
-from hlo2trt_plan.segmentation.segments import with_copies
 
 __all__ = [
     "Compiled",
@@ -62,6 +70,7 @@ class Compiled:
     plan: Plan
     checks: list[Check]
     planned: Planned
+    """Of the first program."""
     kernels: KernelReport | None
     """Only TensorRT for RTX lists them."""
 
@@ -97,9 +106,13 @@ def compiler_version() -> str:
 
 def dry_run(source: Source) -> Plan:
     backend = backends.backend(source.options.backend)
-    target = backend.target(source.options)
-    planned = planning.plan(_program(source), backend, source.options)
-    return reporting.report(source, planned, reporting.manifest(source, planned, target))
+    target, (found, store) = backend.target(source.options), programs.prepared(source)
+    manifests, reports = [], []
+    for each, program in zip(source.every, found):
+        planned = planning.plan(program, backend, each.options)
+        manifests.append(reporting.manifest(each, planned, target))
+        reports.append(reporting.report(each, planned, manifests[-1]))
+    return bundling.joined_plan(reports, bundling.joined_manifest(manifests), store)
 
 
 def compile(
@@ -111,13 +124,63 @@ def compile(
     on_stage: Callable[[str], None] = lambda stage: None,
     timing_cache: Path | None = None,
 ) -> Compiled:
-    """Fills `folder`: manifest.json, plan.json, kernels.json, segments and sample-<k>.npz."""
-    options, backend = source.options, backends.backend(source.options.backend)
-    target, rejected, by_definition = backend.target(options), dict[Op, str](), set[Op]()
+    """Fills `folder`: the bundle's files, plan.json, kernels.json and sample-<k>.npz."""
+    options, sources = source.asked, source.every
+    backends.backend(options.backend).target(options)
+    if single_engine and source.needs_runner:
+        raise UnsupportedError(
+            "Entries, state and weights outside the engine need a manifest, so the result is no "
+            "bare engine. Build a bundle: write to a .zip, or use /v1/builds."
+        )
     on_stage("plan")
-    loaders = [partial(read_npz, path, source.limits.decompressed_bytes) for path in samples]
-    measure = partial(measuring.peaks, source, loaders) if samples else None
-    program = _program(source, measure)
+    loaders = checking.routed(source, samples)
+    measures = [
+        partial(measuring.peaks, each, [*own.values()]) if own else None
+        for each, own in zip(sources, loaders)
+    ]
+    found, store = programs.prepared(source, measures)
+    build = partial(_built, folder, single_engine, on_stage, timing_cache)
+    built: list[_Built] = []
+    for each, program in zip(sources, found):
+        built.append(build(each, program, sum(len(x.manifest.segments) for x in built)))
+    manifest = bundling.joined_manifest([each.manifest for each in built])
+    bundling.write_weights(source, store, manifest, folder)
+    report = bundling.joined_plan([each.report for each in built], manifest, store)
+    (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
+    launched = _write_kernels(sources, built, manifest, folder)
+    checks = []
+    if samples or checking.is_asked_for(options):
+        on_stage("check")
+        checks = _check(sources, built, measures, loaders, folder)
+    failed = [check for check in checks if check.verdict == "failed"]
+    manifest.failed_check = bool(failed)
+    if options.keep_failed or not failed:
+        (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
+    if failed:
+        raise SamplesDifferError.of(failed[0], checks)
+    return Compiled(manifest, report, checks, built[0].planned, launched)
+
+
+@dataclass
+class _Built:
+    planned: Planned
+    manifest: Manifest
+    report: Plan
+    listings: dict[int, str] = field(default_factory=dict)
+
+
+def _built(
+    folder: Path,
+    single_engine: bool,
+    on_stage: Callable[[str], None],
+    timing_cache: Path | None,
+    source: Source,
+    program: Program,
+    first_segment: int,
+) -> _Built:
+    """Plans again for as long as the builder rejects an op."""
+    options, backend = source.options, backends.backend(source.options.backend)
+    rejected, by_definition = dict[Op, str](), set[Op]()
     while True:
         on_stage("convert")
         planned = planning.plan(
@@ -128,14 +191,12 @@ def compile(
             rejected=rejected,
             by_definition=by_definition,
         )
-        manifest = reporting.manifest(source, planned, target)
-        report = reporting.report(source, planned, manifest)
-        _log(report)
+        manifest = reporting.manifest(source, planned, backend.target(options), first_segment)
+        built = _Built(planned, manifest, reporting.report(source, planned, manifest))
+        _log(built.report, first_segment)
         on_stage("build")
-        listings: dict[int, str] = {}
-        rejection = _build(source, planned, manifest, report, listings, folder, timing_cache)
-        if not rejection:
-            break
+        if not (rejection := _build(options, built, folder, timing_cache)):
+            return built
         op, reason = rejection
         cause = planning.refusal(op, reason)
         if has_definition(op) and op not in by_definition:
@@ -150,89 +211,86 @@ def compile(
         else:
             raise BuilderError.because(cause)
         log.warning("%s Planning again.", cause)
-    (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
-    if launched := kernels.of_build(planned, listings, options):
-        (folder / "kernels.json").write_text(launched.model_dump_json(), "utf-8")
-    checks = []
-    if samples or checking.is_asked_for(options):
-        on_stage("check")
-        chosen = [*map(checking.Sample, loaders)] or checking.random_samples(manifest)
-        checks = _check(source, planned, measure, chosen, folder)
-    failed = [check for check in checks if check.verdict == "failed"]
-    manifest.failed_check = bool(failed)
-    if options.keep_failed or not failed:
-        (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
-    if failed:
-        raise SamplesDifferError.of(failed[0], checks)
-    return Compiled(manifest, report, checks, planned, launched)
 
 
-def _program(source: Source, measure: Measure | None = None) -> Program:
-    if not source.module.main.results:
-        raise InvalidModuleError(f"The function {source.module.entry} returns nothing.")
-    program = optimise(source.module, source.options, source.limits, measure=measure)
-    checking.require_known_outputs(source.options, program.output_names)
-    return with_copies(program)
-
-
-def _log(report: Plan) -> None:
-    for index, segment in enumerate(report.segments):
+def _log(report: Plan, first_segment: int) -> None:
+    for warning in report.warnings:
+        log.warning("%s", warning)
+    for index, segment in enumerate(report.segments, first_segment):
         layers = f", layers: {sum(segment.layers.values())}" if segment.layers else ""
         log.info("Segment %d: %s. Ops: %d%s.", index, segment.backend, len(segment.ops), layers)
 
 
 def _build(
-    source: Source,
-    planned: Planned,
-    manifest: Manifest,
-    report: Plan,
-    listings: dict[int, str],
-    folder: Path,
-    timing_cache: Path | None,
+    options: Options, built: _Built, folder: Path, timing_cache: Path | None
 ) -> tuple[Op, str] | None:
     """Writes every segment's file, or else gives the op that the builder rejects, and why."""
+    planned, manifest = built.planned, built.manifest
     for index, (part, spec) in enumerate(zip(planned.parts, manifest.segments)):
         data: Any = part
         if isinstance(part, Conversion):
             try:
-                data = building.build(planned, part, source.options, timing_cache)
+                data = building.build(planned, part, options, timing_cache)
             except building.Rejection as rejection:
-                for earlier in manifest.segments:
+                for earlier in manifest.files:
                     (folder / earlier.file).unlink(missing_ok=True)
-                op = building.first_rejected(planned, part, source.options)
+                op = building.first_rejected(planned, part, options)
                 return op, f"the builder rejects it: {str(rejection).rstrip('. ')}"
-            report.segments[index].activation_bytes = part.net.backend.activation_bytes
-            listings[index] = part.net.backend.listing or ""
-        _write(memoryview(data), spec, folder)
+            built.report.segments[index].activation_bytes = part.net.backend.activation_bytes
+            built.listings[index] = part.net.backend.listing or ""
+            if options.simulatable:
+                bundling.write_network(part, spec, folder)
+        bundling.write_file(memoryview(data), spec, folder)
     return None
 
 
-def _write(data: memoryview, spec: Segment, folder: Path) -> None:
-    with ThreadPoolExecutor(1) as aside:
-        written = aside.submit((folder / spec.file).write_bytes, data)
-        spec.sha256, spec.bytes = hashlib.sha256(data).hexdigest(), written.result()
+def _write_kernels(
+    sources: Sequence[Source], built: Sequence[_Built], manifest: Manifest, folder: Path
+) -> KernelReport | None:
+    """One file for each entry. Gives the first's."""
+    reports, names = [], manifest.entry_names
+    for source, each in zip(sources, built):
+        for entry, (profile, *_) in source.profiles.items():
+            if report := kernels.of_build(each.planned, each.listings, source.options, profile):
+                if len(names) > 1:
+                    report.entry, report.entries = entry, names
+                    for kernel in report.kernels:
+                        kernel.segment = manifest.entries[entry].segments[kernel.segment]
+                name = file_of_kernels(None if report.entry == names[0] else report.entry)
+                (folder / name).write_text(report.model_dump_json(), "utf-8")
+                reports.append(report)
+    return next(iter(reports), None)
 
 
 def _check(
-    source: Source,
-    planned: Planned,
-    measure: Measure | None,
-    samples: Sequence[checking.Sample],
+    sources: Sequence[Source],
+    built: Sequence[_Built],
+    measures: Sequence[Measure | None],
+    loaders: Sequence[checking.Loaders],
     folder: Path,
 ) -> list[Check]:
-    checks = []
-    with Session(source.limits) as session:
-        if checking.is_asked_for(source.options):
-            session.start()  # it loads while the first sample is simulated
-        checker = checking.Checker(session, source, planned, measure)
-        for index, sample in enumerate(samples):
-            check, outputs = checker.check(index, sample)
-            if outputs:
-                write_npz(folder / f"sample-{index}.npz", outputs)
-            log.info("%s %s. %s", _title(check), check.verdict, check.detail or "")
-            checks.append(check)
-    return checks
+    """A program with no sample of the caller's gets random ones, if a check is asked for."""
+    checks, numbers = [], itertools.count(sum(map(len, loaders)))
+    is_asked_for = checking.is_asked_for(sources[0].asked)
+    has_entries = len(sources) > 1 or len(sources[0].profiles) > 1
+    for source, each, measure, own in zip(sources, built, measures, loaders):
+        samples = {number: checking.Sample(load) for number, load in own.items()}
+        if is_asked_for and not samples:
+            samples = {next(numbers): x for x in checking.random_samples(each.manifest)}
+        with Session(source.limits) as session:
+            if is_asked_for:
+                session.start()  # it loads while the first sample is simulated
+            checker = checking.Checker(session, source, each.planned, measure)
+            for index, sample in samples.items():
+                check, outputs = checker.check(index, sample)
+                check.entry = ", ".join(source.profiles) if has_entries else None
+                if outputs:
+                    write_npz(folder / f"sample-{index}.npz", outputs)
+                log.info("%s %s. %s", _title(check), check.verdict, check.detail or "")
+                checks.append(check)
+    return sorted(checks, key=lambda check: check.sample)
 
 
 def _title(check: Check) -> str:
-    return f"Sample {check.sample}" + (f" ({check.inputs})" if check.inputs else "")
+    of = f" of {check.entry}" if check.entry else ""
+    return f"Sample {check.sample}{of}" + (f" ({check.inputs})" if check.inputs else "")

@@ -29,7 +29,7 @@ from hlo2trt_plan.sizes.expressions import Dim, bounds
 _MOST_LAYERS_FOR_ONE_OP = 20_000
 _MOST_SCRATCH_BYTES, _MOST_GROWTH = 2**32, 64
 _WHEN_REFUSED = Rules(DEFINITIONS, branches.rules)
-_TAKES_FP8 = (o.Constant, o.Quantize, o.Dequantize)
+_TAKES_FP8 = (o.Constant, o.Weight, o.Quantize, o.Dequantize)
 
 
 @dataclass
@@ -57,6 +57,10 @@ class Conversion:
         products = (x for op in segment.ops for x in op.walk() if x.is_a(o.MatMul))
         arrays = (x.array for op in products for x in op.operands)
         self.net.matrices = {array.ctypes.data for array in arrays if array is not None}
+        self._aliased = {name: x for name, x in segment.outputs.items() if name in segment.aliases}
+        self.net.in_place = {*self._aliased.values()}
+        self.aliases: dict[str, str] = {}
+        """The outputs that the network does write over an input."""
         self.tensors: dict[Value, Tensor] = {}
         self.costs: dict[Op, Cost] = {}
         self.owners: dict[int, Op] = {}
@@ -122,7 +126,7 @@ class Conversion:
     def _mark_outputs(self) -> None:
         net = self.net
         net.label = "output"
-        for name, value in self.segment.outputs.items():
+        for name, value in (self._aliased | self.segment.outputs).items():
             x, dtype = self.tensors[value], engine_dtype(value.dtype)
             before = net.definition.num_layers
             made = (
@@ -132,6 +136,8 @@ class Conversion:
             )
             if made.is_network_input or made.is_network_output:
                 made = net.add("identity", made)
+            if name in self._aliased and value in net.overwriting:
+                self.aliases[name] = self.segment.aliases[name]
             made.name = name
             net.definition.mark_output(made)
             if value.op:

@@ -113,7 +113,7 @@ def _forced(program: Program, options: Options) -> tuple[dict[Op, str], list[str
     forced = {
         op: "the options force it into the fallback"
         for op, found in matches.items()
-        if found and not op.is_a(o.Constant, o.Sizes, o.Iota)
+        if found and not op.is_a(o.Constant, o.Weight, o.Sizes, o.Iota)
     }
     matched = {name for found in matches.values() for name in found}
     return forced, [name for name in names if name not in matched]

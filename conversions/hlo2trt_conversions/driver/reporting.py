@@ -4,7 +4,7 @@ import importlib.metadata
 from collections import Counter
 from collections.abc import Sequence
 
-from hlo2trt.manifest import Manifest, Segment, Target
+from hlo2trt.manifest import Manifest, Segment, State, StateUse, Target
 from hlo2trt.report import Plan, PlannedOp, PlannedSegment
 from hlo2trt.version import __version__
 from hlo2trt_conversions.driver import printing
@@ -14,38 +14,74 @@ from hlo2trt_conversions.driver.source import Source
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.printing import as_text
 from hlo2trt_plan.graph.ssa import Op
+from hlo2trt_plan.program import Program
 
 _JAXLIB = importlib.metadata.version("jaxlib")
 
 
-def manifest(source: Source, planned: Planned, target: Target) -> Manifest:
-    """Checksums and lengths are filled in as the files are written."""
+def manifest(source: Source, planned: Planned, target: Target, first: int = 0) -> Manifest:
+    """Of one program, whose files are numbered from `first`. Checksums are filled in later."""
     edges = planned.boundaries
     segments = [
         Segment(
             backend="xla" if segment.in_fallback else "tensorrt",
-            file=f"segment-{index}.{'mlirbc' if segment.in_fallback else 'engine'}",
+            file=f"segment-{first + index}.{'mlirbc' if segment.in_fallback else 'engine'}",
             sha256="",
             bytes=0,
             inputs=edges.segment_inputs(segment),
             outputs=edges.segment_outputs(segment),
             profiles=edges.segment_profiles(segment),
             free=edges.freed_after(index),
+            aliases=part.aliases if isinstance(part, Conversion) else {},
         )
-        for index, segment in enumerate(planned.segments)
+        for index, (segment, part) in enumerate(zip(planned.segments, planned.parts))
     ]
     tf32 = source.options.tf32 and not planned.program.highest_precision
-    return Manifest(
-        inputs=edges.inputs,
-        outputs=edges.outputs,
+    tells_paths = source.needs_runner or source.options.names == "module"
+    paths = {x.name: [*x.path] for x in source.side.inputs + source.side.outputs if tells_paths}
+    inputs, outputs = (
+        [spec.model_copy(update={"path": paths.get(spec.name) or None}) for spec in specs]
+        for specs in (edges.inputs, edges.outputs)
+    )
+    described = Manifest(
+        inputs=inputs,
+        outputs=outputs,
         sizes=edges.sizes,
         profiles=edges.profiles,
         assertions=edges.assertions,
         segments=segments,
         target=target,
         versions={"hlo2trt": __version__, "jaxlib": _JAXLIB, target.backend: target.version},
-        options=source.options.model_dump(mode="json") | {"tf32": tf32},
+        options=source.asked.model_dump(mode="json") | {"tf32": tf32},
     )
+    return _with_entries(described, source, planned.program) if source.needs_runner else described
+
+
+def _with_entries(described: Manifest, source: Source, program: Program) -> Manifest:
+    in_place = {output for segment in described.segments for output in segment.aliases}
+    uses, states = [], []
+    for each in program.state:
+        input = None if each.input is None else described.inputs[each.input]
+        output = None if each.output is None else described.outputs[each.output]
+        before, after = (spec.name if spec else None for spec in (input, output))
+        uses.append(
+            StateUse(state=each.name, input=before, output=after, in_place=after in in_place)
+        )
+        if spec := input or output:
+            layout = program.held.get(spec.name)
+            states.append(
+                State(
+                    name=each.name,
+                    dtype=spec.dtype,
+                    shape=[size if isinstance(size, int) else None for size in spec.shape],
+                    layout=[*map(list, layout)] if layout else None,
+                )
+            )
+    whole = described.entry().model_copy(update={"state": uses})
+    entries = {
+        x: whole.model_copy(update={"own_profiles": own}) for x, own in source.profiles.items()
+    }
+    return described.model_copy(update={"format_version": 2, "entries": entries, "state": states})
 
 
 def report(source: Source, planned: Planned, described: Manifest) -> Plan:
@@ -73,7 +109,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
                         lines if op.origin.file == source.name else [],
                     )
                     for op in segment.ops
-                    if not op.is_a(o.Constant, o.Sizes)
+                    if not op.is_a(o.Constant, o.Weight, o.Sizes)
                 ],
                 patterns=Counter(name.removeprefix("hlo2trt.") for name in raised),
                 layers=layers,
@@ -89,7 +125,8 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         segments=segments,
         departures=[origin.cause(message) for origin, message in departures],
         notes=[origin.cause(message) for origin, message in graph.notes | planned.notes],
-        module=as_text(graph.body, source.module.entry, planned.program.input_names),
+        module=as_text(graph.body, source.module.entry, planned.program.argument_names),
+        warnings=source.side.warnings,
         graphs=printing.graphs(planned, source.options),
     )
 

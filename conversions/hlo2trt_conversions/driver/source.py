@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,25 +12,42 @@ import numpy as np
 
 from hlo2trt.options import Options
 from hlo2trt.report import Argument
+from hlo2trt.weights import files
 from hlo2trt_plan.analysis.bounds import dim_names
-from hlo2trt_plan.graph.module import Module, Written, written
+from hlo2trt_plan.entries.selection import choose, keeps_weights_outside
+from hlo2trt_plan.entries.state import Side
+from hlo2trt_plan.graph.module import Annotations, Global, Module, Written, written
 from hlo2trt_plan.graph.ssa import Region, Value
 from hlo2trt_plan.graph.types import UNKNOWN, Array
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.pipeline import inputs_of
 from hlo2trt_plan.stablehlo import reader, wire
-from hlo2trt_plan.weights import bind_weights
 
 
 @dataclass
 class Source:
+    """One program: an entry, or several that differ only in their bounds."""
+
     module: Module
     options: Options
+    """As they apply to this program."""
     data: memoryview
     """The upload without its compression, for the check's reference."""
     form: wire.Form
-    limits: Limits = Limits()
-    name: str = "module"
+    limits: Limits
+    name: str
+    side: Side
+    profiles: dict[str, list[int]]
+    """Those of each of its entries."""
+    asked: Options
+    needs_runner: bool
+    """Whether the bundle has version 2."""
+    others: list["Source"] = field(default_factory=list)
+    """The first program lists the request's further ones."""
+
+    @property
+    def every(self) -> list["Source"]:
+        return [self, *self.others]
 
 
 def read(
@@ -39,20 +56,55 @@ def read(
     *,
     scratch: Path,
     name: str = "module",
-    weights: Path | None = None,
+    weights: Sequence[Path] = (),
     limits: Limits = Limits(),
+    more_modules: Sequence[tuple[str, Path]] = (),
 ) -> Source:
-    path = wire.decompressed(module, scratch, limits.decompressed_bytes)
-    inner = Path(tempfile.mkdtemp(dir=scratch))  # for a module that is compressed twice
-    found = reader.read(path, scratch=inner, name=name, entry=options.entry, limits=limits)
-    if weights:
-        bind_weights(found, weights, limits)
-    path = next(inner.iterdir(), path)
-    return Source(found, options, np.memmap(path, mode="r").data, wire.form_of(path), limits, name)
+    names, paths = zip((name, module), *more_modules)
+    paths = tuple(_unpacked(path, scratch, limits) for path in paths)
+
+    def read_entry(upload: int, entry: str | None, preferred: str | None) -> Module:
+        settings: dict[str, Any] = {"entry": entry, "preferred": preferred, "limits": limits}
+        return reader.read(paths[upload], scratch=scratch, name=names[upload], **settings)
+
+    chosen = choose(names, read_entry, options, files.read(weights, limits.decompressed_bytes))
+    needs_runner = (
+        bool(options.entries or more_modules)
+        or keeps_weights_outside(options, len(chosen))
+        or any(each.side.module.state for each in chosen)
+    )
+    sources = []
+    for each in chosen:
+        found, path = each.side.module, paths[each.upload]
+        data, form = np.memmap(path, mode="r").data, wire.form_of(path)
+        if found.without_globals:
+            data, form = memoryview(found.without_globals), wire.Form.BYTECODE
+        sources.append(
+            Source(
+                found,
+                each.options,
+                data,
+                form,
+                limits,
+                names[each.upload],
+                each.side,
+                each.profiles,
+                options,
+                needs_runner,
+            )
+        )
+    return replace(sources[0], others=sources[1:])
+
+
+def _unpacked(path: Path, scratch: Path, limits: Limits) -> Path:
+    for _ in range(2):  # it may be compressed twice
+        path = wire.decompressed(
+            path, Path(tempfile.mkdtemp(dir=scratch)), limits.decompressed_bytes
+        )
+    return path
 
 
 def signature(source: Source) -> list[Argument]:
-    inputs = inputs_of(source.module, source.options)
     return [
         Argument(
             name=each.name,
@@ -63,8 +115,11 @@ def signature(source: Source) -> list[Argument]:
             ],
             dim_names=names,
             bounded=UNKNOWN not in each.type.shape or bool(each.annotations.shape_bounds),
+            entry=program.side.entries[0] if source.others else None,
         )
-        for each, names in zip(inputs, dim_names(inputs, source.options))
+        for program in source.every
+        for inputs in [inputs_of(program.module, program.options)]
+        for each, names in zip(inputs, dim_names(inputs, program.options))
     ]
 
 
@@ -73,7 +128,7 @@ def fingerprint(source: Source) -> str:
 
     It runs beside the build, so it takes the GIL seldom: for one walk, then once for each array.
     """
-    module, spelled = source.module, cache(ascii)
+    spelled = cache(ascii)
     numbers: dict[Value, int] = {}
     arrays: list[Array] = []
 
@@ -93,6 +148,8 @@ def fingerprint(source: Source) -> str:
             return {key: plain(inner) for key, inner in item.items()}
         if isinstance(item, tuple | list):
             return [*map(plain, item)]
+        if isinstance(item, Annotations | Global):
+            return plain(vars(item))
         if isinstance(item, Region):
             return defined(item.arguments), [*map(described, written(item))], used(item.results)
         if isinstance(item, np.ndarray):
@@ -100,7 +157,14 @@ def fingerprint(source: Source) -> str:
             return spelled(item.dtype), item.shape, any(item.strides)
         return item
 
-    whole = module.entry, module.devices, module.annotations, module.bound, module.functions
+    whole = [
+        (module.entry, module.devices, module.annotations, module.bound, module.functions)
+        + (module.result_names, module.stores, module.keys, each.side.entries) * each.needs_runner
+        + (module.result_names,)
+        * (each.asked.names == "module" or isinstance(each.asked.output_names, dict))
+        for each in source.every
+        for module in [each.module]
+    ]
     digest = hashlib.sha256(ascii(plain(whole)).encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -45,6 +45,10 @@ class Network:
         """The addresses of the constants that products read."""
         self.pads_weights = True
         """Not if they are to be refitted, with arrays of the module's own sizes."""
+        self.in_place: Container[object] = ()
+        """The results that may be written over an input."""
+        self.overwriting: set[object] = set()
+        """Those that are."""
         self.label = ""
         """What new layers are named after."""
         self.running: Tensor | None = None

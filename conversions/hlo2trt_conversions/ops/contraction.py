@@ -101,10 +101,15 @@ def attention(
     trt, steps = net.trt, op.kind.steps
     if not op.kind.as_layer or not net.backend.has("attention"):
         raise Refusal("there is no attention layer for it")
-    wide = [
-        net.widened_alone(net.get(x), hidden=_draws_casts(value))
-        for x, value in zip((q, k, v), op.operands)
-    ]
+    others, lengths = (others[:-1], others[-1]) if o.Action.LIMIT in steps else (others, None)
+    wide = [net.get(x) for x in (q, k, v)]
+    if lengths:  # Straight after an update, the builder crashes, or copies a cache for each head.
+        wide[1:] = [
+            net.add("shuffle", x, reshape_dims=(0, *fixed(y.shape[1:], "a cache")))
+            for x, y in zip(wide[1:], (k, v))
+        ]
+    if v.dtype != F32:
+        wide = [net.widened_alone(x, hidden=_draws_casts(y)) for x, y in zip(wide, op.operands)]
     if o.Action.MULTIPLY in steps:
         wide[0] = net.binary("PROD", wide[0], others[0])
     kind, causality = "attention", o.Action.CAUSAL in steps
@@ -114,6 +119,8 @@ def attention(
     settings: dict[str, Any] = (
         {"mask": others[-1]} if {o.Action.ADD, o.Action.SELECT} & {*steps} else {}
     )
+    if lengths and hasattr(trt.IAttention, "key_value_lengths"):
+        settings["key_value_lengths"] = net.reshaped(lengths, lengths.shape[:1])
     softmax = trt.AttentionNormalizationOp.SOFTMAX
     return net.cast(
         net.add(kind, *wide, softmax, causality, decomposable=True, **settings), v.dtype

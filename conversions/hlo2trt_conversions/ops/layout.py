@@ -18,6 +18,12 @@ def constant(net: Network, op: Op[o.Constant]) -> Tensor:
     return Tensor(op.result.shape, op.result.dtype, array=op.kind.array, name=op.kind.weight)
 
 
+@converts(o.Weight)
+def weight(net: Network, op: Op[o.Weight]) -> Tensor:
+    """Only in networks that are measured or explained. An engine gets it as an input."""
+    return Tensor(op.result.shape, op.result.dtype, array=op.kind.array, name=op.kind.key)
+
+
 @converts(o.Sizes)
 def sizes(net: Network, op: Op[o.Sizes]) -> Tensor:
     values, dtype = op.kind.values, op.result.dtype
@@ -102,6 +108,15 @@ def scatter(net: Network, op: Op, x: Tensor, rows: Tensor, update: Tensor) -> IT
     return net.add(
         "scatter", x, net.reshaped(rows, (*rows.shape, 1)), update, net.trt.ScatterMode.ND
     )
+
+
+@converts(o.CacheUpdate)
+def cache_update(net: Network, op: Op, cache: Tensor, update: Tensor, starts: Tensor) -> ITensor:
+    if op.result not in net.in_place or not net.backend.has("kv_cache_update"):
+        raise Refusal("the layer overwrites an input, and its result is an output")
+    made = net.add("kv_cache_update", cache, update, starts, net.trt.KVCacheMode.LINEAR)
+    net.overwriting.add(op.result)
+    return made
 
 
 @converts(o.Resize)

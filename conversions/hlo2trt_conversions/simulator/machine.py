@@ -43,16 +43,43 @@ def simulate(
     name, or a convolution's followed by "/kernel" or "/bias". `observe` sees the inputs, and
     each tensor whenever it is computed. `deadline` is a `time.monotonic()` value.
     """
-    definition = read(trt, network, weights)
-    values = _bind(definition, inputs)
-    program = _Scheduler(definition, deadline, observe).program()
-    if observe:
-        for tensor, value in values.items():
-            observe(tensor.name, value)
-    with np.errstate(all="ignore"):
-        program.run(values)
-    # Copied, since a result can be a view of an input or of the network's weights.
-    return {tensor.name: np.array(values[tensor], order="C") for tensor in definition.outputs}
+    return Machine(read(trt, network, weights), deadline, observe).run(inputs)
+
+
+class Machine:
+    """A network that is prepared once. Called, it is an executor, and uses memory as an engine."""
+
+    def __init__(
+        self, definition: Definition, deadline: float | None = None, observe: Observer | None = None
+    ) -> None:
+        self._definition, self._observe = definition, observe
+        self._program = _Scheduler(definition, deadline, observe).program()
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        values = _bind(self._definition, inputs)
+        if self._observe:
+            for tensor, value in values.items():
+                self._observe(tensor.name, value)
+        with np.errstate(all="ignore"):
+            self._program.run(values)
+        # Copied, since a result can be a view of an input or of the network's weights.
+        return {x.name: np.array(values[x], order="C") for x in self._definition.outputs}
+
+    def __call__(self, given: Mapping[str, Any], profile: int) -> dict[str, Array]:
+        outputs = {tensor.name: tensor.producer for tensor in self._definition.outputs}
+        results = self.run({name: x for name, x in given.items() if name not in outputs})
+        for name, node in outputs.items():
+            memory, result = given.get(name), results[name]
+            if (
+                node
+                and node.kind == "KV_CACHE_UPDATE"
+                and memory is not given[node.operand(0).name]
+            ):
+                raise SimulationError(f"'{name}' is not bound to the memory of its cache.")
+            if isinstance(memory, np.ndarray):
+                if (memory.shape, memory.dtype) == (result.shape, result.dtype):
+                    memory[...], results[name] = result, memory
+        return results
 
 
 def _bind(definition: Definition, inputs: Mapping[str, Array]) -> Values:

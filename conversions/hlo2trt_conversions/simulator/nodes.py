@@ -48,7 +48,7 @@ class Tensor:
         """As TensorRT infers it, with -1 for a dynamic size; None where it cannot tell."""
         try:
             return tuple(self.handle.shape)
-        except (RuntimeError, ValueError):
+        except (RuntimeError, ValueError, TypeError):
             return None
 
 
@@ -103,6 +103,14 @@ class Definition:
     nodes: list[Node]
 
 
+def linked(node: Node) -> Node:
+    for operand in filter(None, node.inputs):
+        operand.consumers.append(node)
+    for result in node.outputs:
+        result.producer = node
+    return node
+
+
 def read(trt: ModuleType, network: Any, side_table: Mapping[str, Array]) -> Definition:
     tensors: dict[str, Tensor] = {}
 
@@ -121,12 +129,7 @@ def read(trt: ModuleType, network: Any, side_table: Mapping[str, Array]) -> Defi
         handles = map(layer.get_input, range(layer.num_inputs))
         inputs = [None if handle is None else tensor(handle) for handle in handles]
         outputs = [tensor(layer.get_output(each)) for each in range(layer.num_outputs)]
-        node = Node(index, kind, layer, inputs, outputs, side_table)
-        for operand in filter(None, inputs):
-            operand.consumers.append(node)
-        for result in outputs:
-            result.producer = node
-        nodes.append(node)
+        nodes.append(linked(Node(index, kind, layer, inputs, outputs, side_table)))
     return Definition(
         inputs=[tensor(network.get_input(each)) for each in range(network.num_inputs)],
         outputs=[tensor(network.get_output(each)) for each in range(network.num_outputs)],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hlo2trt.errors import Cause, InvalidBoundsError
 from hlo2trt.manifest import Size
-from hlo2trt.options import Bounds, Options, Range
+from hlo2trt.options import Bounds, EntryOptions, Options, Range
 from hlo2trt_plan.analysis.equalities import Requirement
 from hlo2trt_plan.graph.module import Annotations
 from hlo2trt_plan.graph.types import UNKNOWN, TensorType, full_range, is_whole
@@ -63,14 +63,28 @@ def dim_names(inputs: Sequence[Input], options: Options) -> list[list[str | None
     ]
 
 
+def axis_names(inputs: Sequence[Input], options: Options) -> set[str]:
+    """All that `dims` may name."""
+    return {
+        _axis_name(each, axis, name)
+        for each, names in zip(inputs, dim_names(inputs, options))
+        for axis, name in enumerate(names)
+        if each.type.shape[axis] == UNKNOWN
+    }
+
+
 class InputBounds:
     def __init__(self, inputs: Sequence[Input], options: Options) -> None:
         self.inputs = inputs
         self.sizes: dict[str, Size] = {}
-        self.profiles: list[dict[str, Range]] = [{} for _ in options.profiles or [{}]]
+        entries: list[EntryOptions | Options] = [*options.entries.values()] or [options]
+        variants = [(each.dims, given) for each in entries for given in each.profiles or [{}]]
+        self.profiles: list[dict[str, Range]] = [{} for _ in variants]
         self.value_names: dict[str, list[str]] = {}
         self._axes: list[list[str | int]] = []
-        _check_names(inputs, options)
+        _check_names(
+            inputs, [*(given for _, given in variants), options.dim_names, options.value_bounds]
+        )
         for each, names in zip(inputs, dim_names(inputs, options)):
             self._add_axes(each, names)
         if unknown := sorted(options.dims.keys() - self.sizes.keys()):
@@ -78,11 +92,11 @@ class InputBounds:
                 f"No dynamic axis is called {unknown[0]}; the names are: "
                 f"{', '.join(self.sizes) or 'none'}. Name axes with `dim_names`."
             )
-        for index, given in enumerate(options.profiles or [{}]):
-            for name, span in options.dims.items():
+        for index, (dims, given) in enumerate(variants):
+            for name, span in dims.items():
                 self._bound(index, name, span)
             for each, axes in zip(inputs, self._axes):
-                named = all(axis in options.dims for axis in axes if isinstance(axis, str))
+                named = all(axis in dims for axis in axes if isinstance(axis, str))
                 own = None if named else each.annotations.shape_bounds
                 if shapes := given.get(each.name) or own:
                     self._add_shapes(index, each, axes, shapes)
@@ -96,7 +110,7 @@ class InputBounds:
             if isinstance(size, int) and size != UNKNOWN:
                 axes.append(size)
                 continue
-            name = given if given and given not in _RESERVED else _variable_name(each, str(axis))
+            name = _axis_name(each, axis, given)
             self.sizes.setdefault(name, Size(name=name, tensor=each.name, axis=axis))
             axes.append(name)
         self._axes.append(axes)
@@ -239,6 +253,10 @@ def at_point(profile: Mapping[str, Range], point: str) -> dict[str, int]:
     return {name: getattr(span, point) for name, span in profile.items()}
 
 
+def _axis_name(each: Input, axis: int, given: str | None) -> str:
+    return given if given and given not in _RESERVED else _variable_name(each, str(axis))
+
+
 def _variable_name(each: Input, suffix: str) -> str:
     return f"{each.name.replace('.', '_')}_{suffix}"
 
@@ -259,13 +277,8 @@ def _ranges(each: Input, given: Bounds, count: int, unit: str) -> Iterator[Range
         yield Range(min=low, opt=usual, max=high)
 
 
-def _check_names(inputs: Sequence[Input], options: Options) -> None:
+def _check_names(inputs: Sequence[Input], mappings: Sequence[Mapping[str, object]]) -> None:
     known = [each.name for each in inputs]
-    mappings: list[Mapping[str, object]] = [
-        *options.profiles,
-        options.dim_names,
-        options.value_bounds,
-    ]
     for given in mappings:
         if unknown := [name for name in given if name not in known]:
             raise InvalidBoundsError(

@@ -58,6 +58,29 @@ class Annotations:
     dim_names: dict[int, str] = field(default_factory=dict)
     hints: dict[int, str] = field(default_factory=dict)
     """Names for axes that, unlike `dim_names`, claim no equality."""
+    is_donated: bool = False
+    aliases: int | None = None
+    """The result that the exporter wants in its memory."""
+    is_unused: bool = False
+    """JAX dropped it, so only its place among the exported arguments is known."""
+    of_global: "Global | None" = None
+
+
+@dataclass
+class Global:
+    """An `ml_program.global`, which has become an argument, and a result if it is stored."""
+
+    is_mutable: bool
+    value: Array | None
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A state, with the indices of the input that reads it and the output that replaces it."""
+
+    name: str
+    input: int | None
+    output: int | None
 
 
 @dataclass
@@ -70,6 +93,16 @@ class Module:
     bound: dict[int, Array] = field(default_factory=dict)
     """Arguments that are constants instead of inputs, by position."""
     text: str | None = None
+    result_names: list[str | None] = field(default_factory=list)
+    stores: dict[str, int] = field(default_factory=dict)
+    """The result that each stored global has become."""
+    without_globals: bytes | None = None
+    """Its bytecode once globals are arguments, if it had any."""
+    keys: dict[int, str] = field(default_factory=dict)
+    """Of the bound arguments that came from weight files."""
+    opaque: set[int] = field(default_factory=set)
+    """The bound arguments whose values no rewrite may rely on, as they can be swapped."""
+    state: list[Carried] = field(default_factory=list)
 
     @property
     def main(self) -> Region:
@@ -92,5 +125,5 @@ class Module:
             if index not in kept:
                 sizes = tuple(size if isinstance(size, int) else UNKNOWN for size in shape)
                 arguments.insert(first + index, Value(TensorType(sizes, dtype)))
-                self.annotations.insert(first + index, Annotations())
+                self.annotations.insert(first + index, Annotations(is_unused=True))
         self.functions[self.entry] = Region(arguments, self.main.ops, self.main.results)

@@ -9,6 +9,7 @@ from hlo2trt_plan.analysis.bounds import InputBounds
 from hlo2trt_plan.analysis.equalities import Equalities, Requirement
 from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.analysis.liveness import without_dead_code
+from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.module import Module
 from hlo2trt_plan.graph.ssa import Region, Value
 from hlo2trt_plan.graph.types import TensorType
@@ -54,6 +55,8 @@ def _lower(module: Module, given: InputBounds, equalities: Equalities, limits: L
     arguments = [Value(TensorType(s, each.type.dtype)) for s, each in zip(shapes, given.inputs)]
     measurements = Measurements({x: each.name for x, each in zip(arguments, given.inputs)})
     lowering = Lowering(module, equalities, measurements)
+    replaced = (each.input for each in module.state if each.output is not None)
+    lowering.caches = {arguments[index] for index in replaced if index is not None}
     with building(BASIC, limits) as builder:
         for argument, each in zip(arguments, given.inputs):
             if names := given.value_names.get(each.name):
@@ -65,7 +68,9 @@ def _lower(module: Module, given: InputBounds, equalities: Equalities, limits: L
                 if elements.is_small(argument):
                     measurements.declare(argument, values, names)
         passed = dict(zip(module.inputs, arguments)) | {
-            position: emit.constant(stored_once(lowering, array), module.argument_name(position))
+            position: emit.op(o.Weight(module.keys[position], array))
+            if position in module.opaque
+            else emit.constant(stored_once(lowering, array), module.argument_name(position))
             for position, array in module.bound.items()
         }
         results = lowering.inline(module.main, [passed[i] for i in range(len(passed))])

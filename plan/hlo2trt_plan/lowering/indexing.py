@@ -7,9 +7,11 @@ from hlo2trt_plan.graph.module import Written
 from hlo2trt_plan.graph.shapes import replaced
 from hlo2trt_plan.graph.ssa import Region, Value, Verbatim
 from hlo2trt_plan.graph.types import BOOL, I32, I64
+from hlo2trt_plan.lowering import caches
 from hlo2trt_plan.lowering.lowering import Lowering, lowers
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
+from hlo2trt_plan.simplify.counting import counts_along
 from hlo2trt_plan.sizes.expressions import Dim, Shape, at_least, bounds, product, static
 from hlo2trt_plan.sizes.intervals import TRUE
 
@@ -143,15 +145,39 @@ def scatter(at: Lowering, op: Written, *operands: Value) -> Sequence[Value]:
     )
     repeats = product(batch) != product(shape[axis] for axis in batching)
     dtypes = [result.dtype for result in op.results]
+    body = at.scalar_region(op.regions[0])
+    only_stores = count == 1 and [*body.results] == [body.arguments[1]]
+    if targets[0] in at.caches and only_stores and dtypes == [targets[0].dtype]:
+        if found := _into_cache(targets[0], updates[0], starts | batching, inside, batch, window):
+            return [found]
     return _scatter(
         [*map(emit.convert, targets, dtypes)],
         starts | batching,
         inside,
         [*map(emit.convert, updates, dtypes)],
         (batch, window),
-        at.scalar_region(op.regions[0]),
+        body,
         unique=op.attrs.get("unique_indices", False) or not repeats,
     )
+
+
+def _into_cache(
+    cache: Value,
+    update: Value,
+    starts: Mapping[int, Value],
+    inside: Value,
+    batch: Shape,
+    window: Shape,
+) -> Value | None:
+    """If there is one window, or one for each index of the first axis, in order."""
+    count = product(batch)
+    if count != 1:
+        if (count, window[0]) != (cache.shape[0], 1) or 0 not in starts or count not in batch:
+            return None
+        if not counts_along(emit.broadcast(starts[0], batch), batch.index(count)):
+            return None
+        window = (count, *window[1:])
+    return caches.updated(cache, emit.reshape(update, window), starts, inside)
 
 
 def _scatter(
@@ -199,13 +225,15 @@ def dynamic_update_slice(
             starts[axis] = emit.clamped(given[axis], size - span)
     if not starts:
         return update
+    inside = emit.full((), True, BOOL)
+    if x in at.caches and (found := caches.updated(x, update, starts, inside)):
+        return found
     (axis, start), *others = starts.items()
     if not others and start.scalar is not None:
         end = start.scalar + update.shape[axis]
         head, tail = _pieces(x, axis, 0, start.scalar), _pieces(x, axis, end, x.shape[axis])
         return emit.concatenate([*head, update, *tail], axis)
     body = emit.combining([x.dtype], lambda _, new: [new])
-    inside = emit.full((), True, BOOL)
     return _scatter([x], starts, inside, [update], ((), update.shape), body, unique=True)[0]
 
 

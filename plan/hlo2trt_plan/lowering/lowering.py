@@ -47,6 +47,8 @@ class Lowering:
         self.highest_precision = False
         """Whether some product asks for it."""
         self.weights: dict[object, list[Array]] = {}
+        self.caches: set[Value] = set()
+        """The arguments that are state, and so may be updated in place."""
         self._origin = origin
         self._broadcasts: set[tuple[Dim, Dim]] = set()
         """Pairs whose first is known to be 1 or the second. They keep formulas from growing."""

@@ -15,7 +15,7 @@ from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.precision.flow import COPIES, Flow
 from hlo2trt_plan.precision.keeping import Keeping, Peaks
 from hlo2trt_plan.precision.products import Products
-from hlo2trt_plan.precision.rounding import Rounding, storage
+from hlo2trt_plan.precision.rounding import Rounding, storage, stored_array
 from hlo2trt_plan.simplify import emit, transposes
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.simplify.driver import BASIC, Rebuild
@@ -65,11 +65,11 @@ class _Mixed(Rebuild):
         self._wide: set[Value] = set()
         """What may not fit half precision, and so keeps what is computed from it in f32."""
         self._matrices = {
-            storage(x.array)
+            storage(array)
             for op in graph.body.walk()
             if op.is_a(o.MatMul) and not keeping.reason(op)
             for x in op.operands
-            if x.array is not None
+            if (array := stored_array(x)) is not None
         }
 
     def read(self, old: Value) -> Value:
@@ -93,10 +93,10 @@ class _Mixed(Rebuild):
     def _table(self, op: Op, half: DType) -> Value | None:
         """An embedding. With `precision` alone, only one that a product's rounded weights share."""
         table = op.operands[0]
-        if not op.is_a(o.Gather) or table.array is None or self._needs_f32(op):
+        if not op.is_a(o.Gather) or (array := stored_array(table)) is None or self._needs_f32(op):
             return None
-        is_large = self._between_products and table.array.size > emit.SMALL
-        if not (is_large or storage(table.array) in self._matrices):
+        is_large = self._between_products and array.size > emit.SMALL
+        if not (is_large or storage(array) in self._matrices):
             return None
         if self._keeping.reason(op) or not self._rounding.fits(half, table):
             return None

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable
 
-import ml_dtypes
 import numpy as np
 
+from hlo2trt.recipes import fits
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import HALVES, Array, DType
@@ -39,6 +39,12 @@ def is_exact(x: Value, half: DType) -> bool:
         return np.array_equal(x.array.astype(half).astype(x.dtype), x.array)
 
 
+def stored_array(x: Value) -> Array | None:
+    """A constant's, or that of the weight that the value is a move of."""
+    weight = source_of(x)[0].made_by(o.Weight)
+    return weight.kind.array if weight else x.array
+
+
 def storage(array: Array) -> Hashable:
     """The same for an array and its transposes."""
     axes = sorted((stride, size) for stride, size in zip(array.strides, array.shape) if size != 1)
@@ -63,6 +69,8 @@ class Rounding:
     def fits(self, half: DType, x: Value) -> bool:
         """False for a constant that would overflow, or vanish below the normal numbers."""
         x = source_of(x)[0]
+        if weight := x.made_by(o.Weight):  # a swap tests its own values the same way
+            return x.dtype == half or fits(weight.kind.array, half)
         return x.array is None or x.dtype == half or self._rounded(x.array, half)[1]
 
     def _rounded(self, array: Array, half: DType) -> tuple[Array, bool]:
@@ -71,15 +79,6 @@ class Rounding:
         if key not in self._done:
             with np.errstate(over="ignore"):
                 rounded = stored.astype(half)
-            self._done[key] = array, rounded, _fits(stored, half)  # `array` holds its address
-        _, rounded, fits = self._done[key]
-        return rounded.reshape(stored.shape).transpose(emit.inverse(order)), fits
-
-
-def _fits(array: Array, half: DType) -> bool:
-    with np.errstate(invalid="ignore"):
-        peak = float(max(array.max(), -array.min()))
-        if not np.isfinite(peak):
-            peak = float(np.abs(array[np.isfinite(array)]).max(initial=0))
-    info = ml_dtypes.finfo(half)
-    return peak == 0 or float(info.smallest_normal) <= peak <= float(info.max)
+            self._done[key] = array, rounded, fits(stored, half)  # `array` holds its address
+        _, rounded, is_in_range = self._done[key]
+        return rounded.reshape(stored.shape).transpose(emit.inverse(order)), is_in_range

@@ -8,6 +8,7 @@ from hlo2trt_plan.graph.shapes import replaced
 from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import F8, F32, is_float
 from hlo2trt_plan.graph.windows import Window
+from hlo2trt_plan.lowering.caches import rows_of
 from hlo2trt_plan.lowering.elementwise import chlo_function
 from hlo2trt_plan.lowering.reduction import largest_by_sorting
 from hlo2trt_plan.raising.quantization import STORAGE_RANGES
@@ -15,7 +16,7 @@ from hlo2trt_plan.raising.resize import linear_weights
 from hlo2trt_plan.raising.scores import Attention
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.rules import Rules
-from hlo2trt_plan.sizes.expressions import Shape, product
+from hlo2trt_plan.sizes.expressions import Shape, bounds, product
 
 DEFINITIONS = Rules()
 defines = DEFINITIONS.on
@@ -123,6 +124,15 @@ def dequantize(op: Op, x: Value, scale: Value) -> Value:
 @defines(o.Attention)
 def attention(op: Op[o.Attention], *operands: Value) -> Value:
     return Attention.of(op.kind, operands).spelt_out()
+
+
+@defines(o.CacheUpdate)
+def cache_update(op: Op, cache: Value, update: Value, starts: Value) -> Value:
+    rows, width = rows_of(cache.shape, starts, update.shape[2]), cache.shape[3]
+    table = emit.reshape(cache, (height := product(cache.shape[:3]), width))
+    rows = emit.assume(emit.reshape(rows, [rows.type.size]), 0, bounds(height).hi - 1)
+    stored = emit.store(table, rows, emit.reshape(update, (*rows.shape, width)))
+    return emit.reshape(stored, cache.shape)
 
 
 @defines(o.AveragePool)

@@ -9,8 +9,8 @@ import numpy as np
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import BOOL, Array, is_float
-from hlo2trt_plan.raising.preconditions import counts_along
 from hlo2trt_plan.simplify import emit
+from hlo2trt_plan.simplify.counting import counts_along
 from hlo2trt_plan.simplify.rules import Rules
 
 rules = Rules()

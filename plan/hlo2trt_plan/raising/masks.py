@@ -8,9 +8,9 @@ from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.patterns import either, made, reduction, value
 from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import F32, HALVES, I32, I64, Array
-from hlo2trt_plan.raising.preconditions import counts_along
 from hlo2trt_plan.raising.scores import Attention, Step
 from hlo2trt_plan.simplify import emit
+from hlo2trt_plan.simplify.counting import counts_along
 from hlo2trt_plan.simplify.factors import operands_in_place
 from hlo2trt_plan.sizes.expressions import bounds
 

@@ -18,6 +18,7 @@ ARITHMETIC: dict[Action, type[o.Elementwise]] = {
     Action.MULTIPLY: o.Multiply,
     Action.DIVIDE: o.Divide,
 }
+_TESTED = Action.SELECT, Action.CAUSAL
 
 
 class Step(NamedTuple):
@@ -37,6 +38,8 @@ class Step(NamedTuple):
         return number if self.action is Action.MULTIPLY else 1 / number
 
     def applied(self, scores: Value) -> Value:
+        if self.action is Action.LIMIT:
+            return scores
         scores, operand = (emit.convert(x, self.dtype) for x in (scores, self.operand))
         if self.test:
             return emit.select(self.test, scores, operand)
@@ -65,7 +68,7 @@ class Attention:
         q, k, v, *others = operands
         rest = iter(others)
         steps = [
-            Step(action, dtype, next(rest), None if action in ARITHMETIC else next(rest))
+            Step(action, dtype, next(rest), next(rest) if action in _TESTED else None)
             for action, dtype in zip(kind.steps, kind.types)
         ]
         early, late = steps[: kind.on_queries], steps[kind.on_queries :]

@@ -9,7 +9,7 @@ from hlo2trt.manifest import Assertion, Formula, SegmentInput, Size, TensorSpec
 from hlo2trt.options import Bounds, Range
 from hlo2trt_plan.analysis.bounds import at_point
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import I8, I32, I64, U8, U32, U64, DType, is_integer
+from hlo2trt_plan.graph.types import I8, I32, I64, U8, U32, U64, DType, TensorType, is_integer
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation.segments import Segment
 from hlo2trt_plan.sizes.expressions import Dim, Shape, bounds, of_atom, substitute, symbols
@@ -72,14 +72,31 @@ class Boundaries:
     @property
     def inputs(self) -> list[TensorSpec]:
         program = self._program
-        declared = [value.dtype for value in program.reference.body.arguments]
-        return [*map(self.spec, program.input_names, program.graph.body.arguments, declared)]
+        return [
+            *map(
+                self._declared,
+                program.input_names,
+                program.graph.body.arguments,
+                program.reference.body.arguments,
+            )
+        ]
 
     @property
     def outputs(self) -> list[TensorSpec]:
         program = self._program
-        declared = [value.dtype for value in program.reference.body.results]
-        return [*map(self.spec, program.output_names, program.graph.body.results, declared)]
+        return [
+            *map(
+                self._declared,
+                program.output_names,
+                program.graph.body.results,
+                program.reference.body.results,
+            )
+        ]
+
+    def _declared(self, name: str, value: Value, declared: Value) -> TensorSpec:
+        """The graph may have narrowed its type, or hold it in another layout."""
+        shape = declared.shape if name in self._program.held else value.shape
+        return self.spec(name, Value(TensorType(shape, value.dtype)), declared.dtype)
 
     @property
     def assertions(self) -> list[Assertion]:

@@ -8,7 +8,7 @@ from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Value
 
-_LEAVES = (o.Constant, o.Sizes, o.Iota)
+_LEAVES = (o.Constant, o.Weight, o.Sizes, o.Iota)
 _MOVES = o.Move, o.Copy, o.Convert
 _LIGHT = *_MOVES, o.Elementwise, o.Concatenate, o.Pad
 _LARGEST_ISLAND = 8

@@ -30,6 +30,8 @@ class Segment:
     sizes: Mapping[str, Size]
     host: dict[str, Symbol | None] = field(default_factory=dict)
     """The inputs whose values decide shapes; for one that only carries a size, its variable."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """The program's outputs that may overwrite an input."""
 
     def source(self, size: Dim) -> Source | None:
         """Where to read the size. For a lone variable there is always a place, made if need be."""
@@ -74,7 +76,7 @@ def engine_can_take(value: Value) -> bool:
 def _names_and_sizes(program: Program) -> tuple[dict[Value, str], dict[str, Size]]:
     graph = program.graph
     names = dict(zip(graph.body.results, program.output_names))
-    names |= zip(graph.body.arguments, program.input_names)
+    names |= zip(graph.body.arguments, program.argument_names)
     return names, program.bounds.sizes | {
         name: Size(name=name, tensor=names.setdefault(value, f"tmp:{len(names)}"), element=element)
         for name, (value, element) in graph.measured.items()
@@ -85,10 +87,11 @@ def whole(program: Program) -> Segment:
     """Every op in one segment."""
     body = program.graph.body
     inputs, outputs = (
-        zip(program.input_names, body.arguments),
+        zip(program.argument_names, body.arguments),
         zip(program.output_names, body.results),
     )
-    return Segment(False, list(body.ops), dict(inputs), dict(outputs), _names_and_sizes(program)[1])
+    sizes = _names_and_sizes(program)[1]
+    return Segment(False, [*body.ops], dict(inputs), dict(outputs), sizes, {}, program.aliases)
 
 
 def segment(program: Program, refused: dict[Op, str]) -> list[Segment]:
@@ -113,7 +116,9 @@ def segment(program: Program, refused: dict[Op, str]) -> list[Segment]:
         alone = len(found) == 1 and all(engine_can_take(x) for x in graph.body.arguments)
         read: Sequence[Value] = graph.body.arguments if alone else need
         inputs = {names[value]: value for value in sorted(read, key=lambda value: value.serial)}
-        segments.append(Segment(cluster.in_fallback, ops, inputs, outputs, sizes))
+        segments.append(
+            Segment(cluster.in_fallback, ops, inputs, outputs, sizes, {}, program.aliases)
+        )
     return segments
 
 

@@ -78,11 +78,11 @@ class Rebuild:
     def graph(self, graph: Graph, rules: Rules, limits: Limits = Limits()) -> Graph:
         self._readers = use_counts(graph.body)
         with building(rules, limits) as builder:
-            arguments = [Value(self._retype(old.type)) for old in graph.body.arguments]
+            arguments = [*map(self.argument, graph.body.arguments)]
             for old, new in zip(graph.body.arguments, arguments):
                 if is_whole(old.dtype):
                     builder.facts.ranges[new] = graph.facts.ranges[old]
-            results = self.inline(graph.body, arguments)
+            results = self.body(graph.body, arguments)
         return without_dead_code(
             Graph(
                 Region(arguments, builder.ops, results),
@@ -93,6 +93,13 @@ class Rebuild:
                 graph.notes | builder.notes,
             )
         )
+
+    def argument(self, old: Value) -> Value:
+        return Value(self._retype(old.type))
+
+    def body(self, body: Region, arguments: list[Value]) -> list[Value]:
+        """The graph's own region. A pass may add to its arguments."""
+        return self.inline(body, arguments)
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
         self._bind(region.arguments, arguments)

@@ -4,6 +4,7 @@ import io
 import mmap
 from collections.abc import Callable
 from functools import cache, cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from hlo2trt.errors import (
 from hlo2trt_plan.graph.module import Annotations, Module, Written
 from hlo2trt_plan.graph.ssa import Origin, Region, Value
 from hlo2trt_plan.limits import Limits
-from hlo2trt_plan.stablehlo import annotations, attributes, legacy, resources, wire
+from hlo2trt_plan.stablehlo import annotations, attributes, legacy, program_globals, resources, wire
 from hlo2trt_plan.stablehlo.context import new_context
 from hlo2trt_plan.stablehlo.wire import WHAT_TO_SEND, Form
 
@@ -34,10 +35,15 @@ def read(
     name: str = "module",
     entry: str | None = None,
     limits: Limits = Limits(),
+    preferred: str | None = None,
 ) -> Module:
-    """`name` stands for the file in locations. Weights stay views of `path` or of `scratch`."""
+    """`name` stands for the file in locations. Weights stay views of `path` or of `scratch`.
+
+    With no `entry`, the function called `preferred` is the entry, unless there is only one.
+    """
     path = wire.decompressed(path, scratch, limits.decompressed_bytes)
     form, reader = wire.form_of(path), Reader(name, limits, str(path))
+    reader.preferred = preferred
     if form == Form.TEXT:
         try:
             return reader.of_text(path.read_text("utf-8-sig"), entry)
@@ -70,6 +76,7 @@ def _of_jax_export(reader: "Reader", path: Path, entry: str | None) -> Module:
     for position, (shape, _) in zip(module.inputs, signature):
         names = {axis: str(size) for axis, size in enumerate(shape) if str(size).isidentifier()}
         module.annotations[position].dim_names = names
+    annotations.name_unused_inputs(module, exported.in_tree)
     return module
 
 
@@ -77,6 +84,7 @@ class Reader:
     def __init__(self, name: str, limits: Limits = Limits(), path: str = "-") -> None:
         self.context = new_context()
         self.bytecode: memoryview | None = None
+        self.preferred: str | None = None
         self._name, self._limits, self._path = name, limits, path
         self._values: dict[Any, list[Value]] = {}
         self._op_count = 0
@@ -85,10 +93,11 @@ class Reader:
 
     def of_text(self, text: str, entry: str | None = None) -> Module:
         def parse() -> Any:
+            generic = program_globals.in_generic_form(text) if "ml_program." in text else text
             try:
-                return ir.Module.parse(text, self.context)
+                return ir.Module.parse(generic, self.context)
             except ir.MLIRError:
-                if (modern := legacy.modernised(text)) == text:
+                if (modern := legacy.modernised(generic)) == generic:
                     raise
                 self.context = new_context()
                 return ir.Module.parse(modern, self.context)
@@ -120,7 +129,10 @@ class Reader:
                 "The module is damaged, cut short or from a newer StableHLO than "
                 f"{stablehlo.get_current_version()}. {WHAT_TO_SEND}"
             ) from None
-        return self._module(self._parsed.operation, entry)
+        had_globals = program_globals.thread(self._parsed)
+        module = self._module(self._parsed.operation, entry)
+        module.without_globals = bytes(self._written()) if had_globals else None
+        return module
 
     def _module(self, top: Any, entry: str | None) -> Module:
         members = [view.operation for view in top.regions[0].blocks[0].operations]
@@ -129,11 +141,12 @@ class Reader:
             for op in members
             if op.name == "func.func" and len(op.regions[0].blocks)
         }
-        entry = _entry(functions, entry)
+        entry = _entry(functions, entry, self.preferred)
         regions = {name: self._region(op.regions[0], 0) for name, op in functions.items()}
         counts = self._attributes(top)
         devices = counts.get("mhlo.num_partitions", 1) * counts.get("mhlo.num_replicas", 1)
         module = Module(regions, entry, self._annotations(functions, entry), devices)
+        self._name_results(module, functions[entry])
         declared = {
             name: self._attributes(op).get("arg_attrs", ()) for name, op in functions.items()
         }
@@ -152,6 +165,15 @@ class Reader:
             for index, argument in enumerate(arguments)
             for _ in self._types(argument.type)
         ]
+
+    def _name_results(self, module: Module, function: Any) -> None:
+        types = function.attributes["function_type"].value.results
+        for type, attrs in zip(types, self._attributes(function).get("res_attrs") or repeat({})):
+            if stored := attrs.get(program_globals.STORED):
+                module.stores[stored] = len(module.result_names)
+            name = attrs.get("jax.result_info")
+            name = f"result.{name.removeprefix('result')}" if isinstance(name, str) else None
+            module.result_names += [name] * len(self._types(type))
 
     def _region(self, region: Any, depth: int) -> Region:
         if depth > self._limits.nesting:
@@ -235,14 +257,14 @@ class Reader:
 
     @cached_property
     def _blobs(self) -> dict[str, memoryview]:
-        if self.bytecode is None:
-            buffer = io.BytesIO()
-            self._parsed.operation.write_bytecode(buffer)
-            self.bytecode = buffer.getbuffer()
-        return resources.blobs(self.bytecode)
+        return resources.blobs(self._written() if self.bytecode is None else self.bytecode)
+
+    def _written(self) -> memoryview:
+        self._parsed.operation.write_bytecode(buffer := io.BytesIO())
+        return buffer.getbuffer()
 
 
-def _entry(functions: dict[str, Any], wanted: str | None) -> str:
+def _entry(functions: dict[str, Any], wanted: str | None, preferred: str | None) -> str:
     if not functions:
         raise InvalidModuleError(f"The module has no function. {WHAT_TO_SEND}")
     public = [
@@ -251,11 +273,14 @@ def _entry(functions: dict[str, Any], wanted: str | None) -> str:
         if "sym_visibility" not in op.attributes
         or op.attributes["sym_visibility"].value == "public"
     ]
+    if preferred and not wanted and (preferred in public or len(public) > 1):
+        wanted = preferred
     entry = wanted or (public[0] if len(public) == 1 and "main" not in functions else "main")
     if entry not in functions:
         raise InvalidOptionsError(
             f"The module has no function called {entry}. "
-            f"Set the option `entry` to one of: {', '.join(public or functions)}."
+            f"Set the option `{'entries' if preferred else 'entry'}` to one of: "
+            f"{', '.join(public or functions)}."
         )
     return entry
 

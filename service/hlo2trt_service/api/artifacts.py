@@ -10,7 +10,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from hlo2trt import roofline, triton
 from hlo2trt.builds import Build
 from hlo2trt.errors import ConflictError, EvictedError, NotFoundError, UnsupportedError
-from hlo2trt.kernels import KernelReport
+from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest, is_one_engine
 from hlo2trt_service.api.context import Service, StoredBuild
 from hlo2trt_service.api.downloads import Download, described, hold, serve
@@ -44,9 +44,9 @@ def get_engine(request: Request, service: Service, build: StoredBuild) -> Respon
 
 @download_route("/bundle", described(ZIP))
 def get_bundle(request: Request, service: Service, build: StoredBuild) -> Response:
-    """A zip of `manifest.json` and one file for each segment."""
+    """A zip of `manifest.json`, one file for each segment, and any weights that they share."""
     jobs = service.jobs
-    names = ["manifest.json", *(segment.file for segment in manifest(jobs, build).segments)]
+    names = ["manifest.json", *(each.file for each in manifest(jobs, build).files)]
     members = {name: stored(build, name) for name in names}
     if known := jobs.records.seal(build.id):
         seal = archive.Seal(**known)
@@ -100,14 +100,20 @@ def get_kernels(
     service: Service,
     build: StoredBuild,
     gpu: Annotated[str | None, Query(description="A name from `/v1/gpus`, as `rtx-4090`.")] = None,
+    entry: Annotated[
+        str | None, Query(description="Of a bundle with several. By default the first.")
+    ] = None,
 ) -> KernelReport:
     """The engines' kernels after fusion, advice on them, and a roofline estimate of their time."""
     if build.target and build.target.backend == "tensorrt":
         raise UnsupportedError("Only TensorRT for RTX lists its kernels; this build is classic.")
     if build.options.get("record_kernels") is False:
         raise NotFoundError("No kernels were recorded, since the build turned record_kernels off.")
+    if entry is not None:
+        (found := manifest(service.jobs, build)).entry(entry)
+        entry = None if entry == found.entry_names[0] else entry
     try:
-        report = KernelReport.model_validate_json(read(service.jobs, build, "kernels.json"))
+        report = KernelReport.model_validate_json(read(service.jobs, build, file_of_kernels(entry)))
     except NotFoundError:
         raise NotFoundError(
             "No kernels were recorded for this build. If an earlier release made it, "
@@ -127,7 +133,12 @@ def get_sample_outputs(
 
 
 def engine(jobs: Jobs, build: Build) -> Download:
-    segments = manifest(jobs, build).segments
+    segments = (found := manifest(jobs, build)).segments
+    if found.entries:
+        raise ConflictError(
+            "The build has entries, state or weights that only its manifest describes. "
+            f"Download /v1/builds/{build.id}/bundle instead."
+        )
     if not is_one_engine(build.segments):
         raise ConflictError(
             f"The build is not one engine but {len(segments)} segment(s): "

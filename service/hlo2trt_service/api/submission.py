@@ -32,6 +32,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %y : tensor<4xf32>
 }
 """
+_ONE_OR_MORE = {"anyOf": [FILE_SCHEMA, {"type": "array", "items": FILE_SCHEMA, "minItems": 1}]}
 BODY: dict[str, Any] = {
     "requestBody": {
         "required": True,
@@ -42,8 +43,8 @@ BODY: dict[str, Any] = {
                     "required": ["module"],
                     "additionalProperties": False,
                     "properties": {
-                        "module": FILE_SCHEMA,
-                        "weights": FILE_SCHEMA,
+                        "module": _ONE_OR_MORE,
+                        "weights": _ONE_OR_MORE,
                         "samples": {"type": "array", "items": FILE_SCHEMA},
                         "options": {
                             "type": "string",
@@ -120,16 +121,19 @@ async def _read_form(
         await pump(request, service.settings, form.write)
         form.finish()
         module, weights, samples = (_chosen(spools) for spools in form.files.values())
+    names = {spool.path: _display_name(spool.filename) for spool in form.files["module"]}
     if not module:
         raise InvalidRequestError("The form needs a file in the field 'module'.")
     options, labels = (bytes(form.texts.get(field, b"")) for field in ("options", "labels"))
     given = {
         "module": _not_empty(module[0][0]),
+        "more_modules": [{"name": names[path], "sha256": _not_empty(x)} for x, path in module[1:]],
         "weights": weights[0][0].sha256 if weights else None,
+        "more_weights": [blob.sha256 for blob, _ in weights[1:]],
         "samples": [blob.sha256 for blob, _ in samples],
         "options": read_json(options, InvalidOptionsError, "The options"),
         "labels": read_json(labels, InvalidRequestError, "The labels"),
-        "name": _display_name(form.files["module"][0].filename),
+        "name": names[module[0][1]],
     }
     return given, module + weights + samples
 

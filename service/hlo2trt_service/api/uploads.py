@@ -13,6 +13,7 @@ from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from hlo2trt.builds import MOST_MODULES, MOST_WEIGHT_FILES
 from hlo2trt.errors import InvalidRequestError, LimitExceededError
 from hlo2trt_service.runtime import Runtime
 from hlo2trt_service.settings import Settings
@@ -110,7 +111,12 @@ class Form:
     def __init__(self, content_type: str, scratch: Path, max_samples: int) -> None:
         self.files: dict[str, list[Spool]] = {field: [] for field in FILE_FIELDS}
         self.texts: dict[str, Text] = {}
-        self._scratch, self._max_samples = scratch, max_samples
+        self._scratch = scratch
+        self._limits = {
+            "module": (MOST_MODULES, "modules"),
+            "weights": (MOST_WEIGHT_FILES, "weight files"),
+            "samples": (max_samples, "samples (HLO2TRT_MAX_SAMPLES)"),
+        }
         self._header, self._value, self._disposition = Text(), Text(), b""
         self._write: Callable[[memoryview], None]
         self._complete = False
@@ -154,15 +160,14 @@ class Form:
         field, filename = (
             parameters.get(key, b"").decode(errors="replace") for key in (b"name", b"filename")
         )
-        if field in self.texts or (field != "samples" and self.files.get(field)):
+        if field in self.texts:
             raise InvalidRequestError(f"The form has more than one {field!r}.")
         if field in TEXT_FIELDS:
             self._write = self.texts.setdefault(field, Text()).write
         elif field in FILE_FIELDS:
-            if (count := len(self.files[field])) >= self._max_samples:
-                raise LimitExceededError(
-                    f"A build takes at most {count} samples (HLO2TRT_MAX_SAMPLES)."
-                )
+            most, what = self._limits[field]
+            if (count := len(self.files[field])) >= most:
+                raise LimitExceededError(f"A build takes at most {count} {what}.")
             self.files[field].append(spool := Spool(self._scratch / f"{field}-{count}", filename))
             self._write = spool.write
         else:

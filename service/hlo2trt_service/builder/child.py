@@ -94,6 +94,7 @@ def _do(task: Task, send: Send) -> list[Check]:
         name=task.name,
         weights=task.weights,
         limits=task.limits,
+        more_modules=task.more_modules,
     )
     if task.kind == "signature":
         arguments = compiler.signature(source)

@@ -25,7 +25,8 @@ class Offer(BaseModel):
 class Task(BaseModel):
     kind: Kind
     module: Path
-    weights: Path | None = None
+    more_modules: list[tuple[str, Path]] = []
+    weights: list[Path] = []
     samples: list[Path] = []
     name: str
     options: Options

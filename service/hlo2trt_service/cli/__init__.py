@@ -22,6 +22,7 @@ for _command in (
     kernels.kernels,
     bundles.inspect,
     bundles.run,
+    bundles.swap,
     daemons.serve,
     daemons.worker,
 ):

@@ -24,6 +24,7 @@ from hlo2trt_service.options.texts import read_labels, stem
 def build(
     module: flags.Module,
     options: Options,
+    more_modules: flags.MoreModules = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -31,7 +32,7 @@ def build(
             "-o",
             dir_okay=False,
             help="A name ending in .zip gets a bundle; any other, one engine.",
-            show_default="MODULE's name with .engine",
+            show_default="MODULE's name with .engine, or with .zip if it must be a bundle",
         ),
     ] = None,
     weights: flags.Weights = None,
@@ -60,9 +61,11 @@ def build(
     quiet: flags.Quiet = False,
     verbose: flags.Verbose = False,
 ) -> None:
-    """Build a TensorRT engine, or a bundle, from a StableHLO module."""
+    """Build a TensorRT engine, or a bundle, from StableHLO modules."""
+    modules = [module, *(more_modules or ())]
     with problem_as_json(as_json):
-        output = _writable(output or Path(f"{stem(module.name)}.engine"), module)
+        suffix = "zip" if more_modules or _asks_for_a_bundle(options) else "engine"
+        output = _writable(output or Path(f"{stem(module.name)}.{suffix}"), modules)
         if show_kernels := show_kernels or bool(kernels_gpu):
             _check_kernels(options, kernels_gpu)
         with reporting(not quiet, show_log=verbose) as report:
@@ -70,7 +73,7 @@ def build(
                 with Client(server, retry_seconds=flags.RETRY_SECONDS) as client:
                     try:
                         built = client.build(
-                            module,
+                            modules,
                             output,
                             options,
                             samples=samples or (),
@@ -82,17 +85,19 @@ def build(
                         checks = client.get(error.build_id or "").checks
                         raise _with_checks(error, checks, options, output) from None
                     summary = Summary(output=str(output), build=built.id, **built.model_dump())
+                    if names_zip(output) or options.print_after:
+                        summary.tell(client.get_plan(built))
                     if show_kernels:
-                        summary.kernels = client.get_kernels(built, kernels_gpu)
-                    if options.print_after:
-                        summary.graphs = client.get_plan(built).graphs
+                        summary.list_kernels(
+                            lambda x: client.get_kernels(built, kernels_gpu, entry=x)
+                        )
             else:
                 with local.run(
                     "build",
-                    module,
+                    modules,
                     options,
                     report,
-                    weights=weights,
+                    weights=weights or (),
                     samples=samples or (),
                     single_engine=not names_zip(output),
                 ) as here:
@@ -101,19 +106,22 @@ def build(
                             _saved(here, output)
                         raise _with_checks(here.failed_check, here.checks, options, output)
                     summary = _saved(here, output)
+                    summary.tell(here.plan)
                     if show_kernels:
-                        summary.kernels = roofline.estimated(here.kernels, kernels_gpu)
-                    if options.print_after:
-                        summary.graphs = here.plan.graphs
+                        summary.list_kernels(
+                            lambda x: roofline.estimated(here.kernels(x), kernels_gpu)
+                        )
     print(summary.model_dump_json(indent=2) if as_json else describe.build(summary))
-    if summary.kernels and not as_json:
-        print(f"\n{kernels.as_text(summary.kernels, verbose)}")
+    for listed in [summary.kernels, *summary.more_kernels] if not as_json else ():
+        if listed:
+            print(f"\n{kernels.as_text(listed, verbose)}")
 
 
 @with_options(without="Check")
 def plan(
     module: flags.Module,
     options: Options,
+    more_modules: flags.MoreModules = None,
     weights: flags.Weights = None,
     server: flags.Server = None,
     as_json: flags.AsJson = False,
@@ -121,19 +129,25 @@ def plan(
     verbose: flags.Verbose = False,
 ) -> None:
     """Show how a module would be split and why, without building. -v adds every op."""
+    modules = [module, *(more_modules or ())]
     with problem_as_json(as_json), reporting(not quiet) as report:
         if server:
             with Client(server, retry_seconds=flags.RETRY_SECONDS) as client:
-                found = client.plan(module, options, weights=weights, progress=report)
+                found = client.plan(modules, options, weights=weights, progress=report)
         else:
-            with local.run("plan", module, options, report, weights=weights) as built:
+            with local.run("plan", modules, options, report, weights=weights or ()) as built:
                 found = built.plan
     print(found.model_dump_json(indent=2) if as_json else describe.plan(found, verbose))
 
 
-def _writable(output: Path, module: Path) -> Path:
+def _asks_for_a_bundle(options: Options) -> bool:
+    is_outside = options.simulatable or options.weight_storage == "bundle"
+    return bool(options.entries or options.state or is_outside)
+
+
+def _writable(output: Path, modules: list[Path]) -> Path:
     """Checked first, because a build may take an hour."""
-    if output.exists() and output.samefile(module):
+    if output.exists() and any(map(output.samefile, modules)):
         raise InvalidRequestError(f"The output {output} is the module itself.")
     is_device = output.exists() and not output.is_file()
     if not is_device and not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):

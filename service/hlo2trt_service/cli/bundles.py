@@ -1,6 +1,7 @@
-"""The commands that take a bundle: `inspect` and `run`."""
+"""The commands that take a bundle: `inspect`, `run` and `swap`."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,9 @@ from hlo2trt.arrays import read_npz, write_npz
 from hlo2trt.bundle import Bundle
 from hlo2trt.errors import InvalidBundleError, InvalidInputError
 from hlo2trt.files import replacing
-from hlo2trt.runner import load
+from hlo2trt.runner import Session
+from hlo2trt.runner.loading import SIMULATED
+from hlo2trt.swapping import swap_weights
 from hlo2trt_service.cli import describe, flags
 from hlo2trt_service.cli.exits import problem_as_json
 
@@ -41,22 +44,61 @@ def run(
     allow_host_code: Annotated[
         bool, typer.Option("--allow-host-code", help="Trust a version-compatible engine's code.")
     ] = False,
+    entry: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a bundle with several.")
+    ] = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="An earlier run's outputs, to go on from its state.", **flags.FILE
+        ),
+    ] = None,
+    simulate: Annotated[
+        bool,
+        typer.Option(
+            "--simulate", help="Evaluate the networks on the CPU. Needs --simulatable at the build."
+        ),
+    ] = False,
 ) -> None:
-    """Run a bundle on this machine's GPU, and write its outputs as an .npz."""
+    """Run a bundle on this machine's GPU, or simulated, and write its outputs as an .npz.
+
+    State that the inputs leave out starts as it does in a session. The new state is written too.
+    """
     opened = _open(bundle)
     arrays = read_npz(inputs) if inputs else {}
-    names = [spec.name for spec in opened.manifest.inputs]
+    chosen = opened.manifest.entry(entry)
+    kept = {use.input: use.state for use in chosen.state if use.input}
+    names = [spec.name for spec in chosen.inputs if spec.name not in kept]
     if missing := [name for name in names if name not in arrays]:
         found = ", ".join(arrays) or "none"
         raise InvalidInputError(f"The model needs {', '.join(missing)}. Arrays given: {found}.")
-    model = load(opened, device=device, allow_host_code=allow_host_code)
-    results = model(*(arrays[name] for name in names))
-    named = {spec.name: result for spec, result in zip(opened.manifest.outputs, results)}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", SIMULATED)  # It is printed below, beside the results.
+        session = Session(opened, device=device, allow_host_code=allow_host_code, simulate=simulate)
+    known = {state.name: state.name for state in opened.manifest.state} | kept
+    earlier = read_npz(state) if state else {}
+    session.set_state({known[key]: x for key, x in (earlier | arrays).items() if key in known})
+    results = session.call(entry or session.entries[0], **{name: arrays[name] for name in names})
+    after = session.get_state(only=[use.state for use in chosen.state])
     with replacing(output) as file:
-        write_npz(file, named)
-    for name, result in named.items():
+        write_npz(file, {key: x for key, x in earlier.items() if key in known} | after | results)
+    for name, result in results.items():
         print(f"{name}: {result.dtype}{list(result.shape)}")
-    print(f"Wrote {output}.")
+    print(f"Wrote {output}.{f' {SIMULATED}' * simulate}")
+
+
+def swap(
+    bundle: BundlePath,
+    weights: Annotated[
+        list[Path], typer.Option(metavar="PATH", help=flags.WEIGHTS_HELP, exists=True)
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="The new bundle.")],
+    as_json: flags.AsJson = False,
+) -> None:
+    """Put other weights into a bundle that stores them outside its engines. Needs no GPU."""
+    with problem_as_json(as_json):
+        swap_weights(_open(bundle), weights, output)
+    print(json.dumps({"output": str(output)}) if as_json else f"Wrote {output}.")
 
 
 def _open(path: Path) -> Bundle:

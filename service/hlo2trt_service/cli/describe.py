@@ -1,14 +1,14 @@
 """Builds, plans and bundles as text for a person."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pydantic import BaseModel, ByteSize
 
 from hlo2trt.builds import Stage
 from hlo2trt.errors import Cause
 from hlo2trt.kernels import KernelReport
-from hlo2trt.manifest import Manifest, Target, TensorSpec, is_one_engine
+from hlo2trt.manifest import Entry, Manifest, Target, TensorSpec, if_used, is_one_engine
 from hlo2trt.options import Options
 from hlo2trt.report import Check, OutputCheck, Plan, PlannedSegment
 
@@ -31,15 +31,35 @@ class Summary(BaseModel):
     """Only if asked for."""
     graphs: dict[str, str] = {}
     """Those that `print_after` asks for."""
+    more_kernels: list[KernelReport] = if_used([])
+    """Of each entry after the first."""
+    entries: list[str] = if_used([])
+    state: list[str] = if_used([])
+    warnings: list[str] = if_used([])
+
+    def tell(self, plan: Plan) -> None:
+        self.graphs, self.warnings, self.entries = plan.graphs, plan.warnings, [*plan.entries]
+        self.state = [state.name for state in plan.state]
+
+    def list_kernels(self, of_entry: Callable[[str | None], KernelReport]) -> None:
+        self.kernels, self.more_kernels = of_entry(None), [*map(of_entry, self.entries[1:])]
 
 
 def build(summary: Summary) -> str:
     whole = is_one_engine(summary.segments)
     held = "one engine" if whole else f"segments {', '.join(summary.segments)}"
+    if summary.entries:
+        held = f"entries {', '.join(summary.entries)} in {held}"
+        held += f", with {len(summary.state)} tensors of state," * bool(summary.state)
     seconds = sum(stage.seconds or 0 for stage in summary.stages)
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
     wrote = f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."
-    return f"{wrote}\n{harmless([*checks(summary.checks), *_graphs(summary.graphs)])}".strip()
+    lines = [*_warnings(summary.warnings), *checks(summary.checks), *_graphs(summary.graphs)]
+    return f"{wrote}\n{harmless(lines)}".strip()
+
+
+def _warnings(found: Sequence[str]) -> Iterator[str]:
+    return (f"Warning: {warning}" for warning in found)
 
 
 def _graphs(graphs: Mapping[str, str]) -> Iterator[str]:
@@ -54,8 +74,10 @@ def checks(found: Sequence[Check]) -> Iterator[str]:
         verdict = "is inconclusive" if check.verdict == "inconclusive" else check.verdict
         subject = "the check" if check.verdict == "inconclusive" else subject
         inputs = f" ({check.inputs})" if check.inputs else ""
-        yield f"Sample {check.sample}{inputs}: {subject} {verdict}{against[check.reference]}."
-        yield from (f"  {x.name}: {told}." for x in check.outputs if (told := _figures(x)))
+        of = f" of {check.entry}" if check.entry else ""
+        yield f"Sample {check.sample}{of}{inputs}: {subject} {verdict}{against[check.reference]}."
+        lines = [f"  {x.name}: {told}." for x in check.outputs if (told := _figures(x))]
+        yield from _first(lines) if check.entry else lines
         if check.verdict == "inconclusive":
             yield from (f"  {told}" for told in (check.detail, check.first_overflow) if told)
     yield from dict.fromkeys(note for check in found for note in check.notes)
@@ -73,7 +95,10 @@ def _figures(found: OutputCheck) -> str:
 
 
 def plan(found: Plan, verbose: bool) -> str:
-    lines = [f"Entry: {found.entry}", *_signature(found)]
+    lines = [*_entries(found)] if found.entries else [f"Entry: {found.entry}", *_signature(found)]
+    if found.weight_bytes:
+        lines.append(f"Weights outside the engines: {_size(found.weight_bytes)}")
+    lines += _warnings(found.warnings)
     for number, segment in enumerate(found.segments):
         lines += ["", f"Segment {number}: {segment.backend}, {len(segment.ops)} ops"]
         lines += [f"  {line}" for line in _segment(segment, verbose)]
@@ -88,10 +113,17 @@ def plan(found: Plan, verbose: bool) -> str:
 
 def manifest(found: Manifest) -> str:
     warning = ["This bundle FAILED its check, and was kept by keep_failed."] * found.failed_check
-    lines = [*warning, *_signature(found), "Segments:"]
+    lines = [*warning, *(_entries(found) if found.entries else _signature(found)), "Segments:"]
     for segment in found.segments:
-        size = ByteSize(segment.bytes).human_readable(separator=" ")
-        lines.append(f"  {segment.file}: {segment.backend}, {size}, checksum verified")
+        lines.append(
+            f"  {segment.file}: {segment.backend}, {_size(segment.bytes)}, checksum verified"
+        )
+    if stored := found.weights:
+        swappable = sum(bool(tensor.recipe) for tensor in stored.tensors)
+        lines.append(
+            f"Weights: {stored.file}, {_size(stored.bytes)}, checksum verified. "
+            f"{swappable} of its {len(stored.tensors)} tensors can be swapped."
+        )
     defaults = Options().model_dump(mode="json")
     if chosen := {k: v for k, v in found.options.items() if defaults.get(k) != v}:
         lines += ["Options:", *(f"  {name}: {value}" for name, value in chosen.items())]
@@ -113,6 +145,10 @@ def requirements(found: Manifest) -> list[str]:
             needs.append("Its engines hold no weights until they are refitted.")
     if "xla" in backends:
         needs.append("JAX, for its xla segments. Run it with hlo2trt.load or `hlo2trt run`.")
+    if found.entries:
+        needs.append("A runner that reads format version 2: hlo2trt.Session or hlo2trt.load.")
+    if any(segment.network for segment in found.segments):
+        needs.append("Or no GPU at all, with `hlo2trt run --simulate`.")
     return needs
 
 
@@ -133,18 +169,55 @@ def _runtime(target: Target) -> str:
     return f"{_RUNTIMES[target.backend]} {target.version}"
 
 
-def _signature(found: Plan | Manifest) -> Iterator[str]:
+def _size(count: int) -> str:
+    return ByteSize(count).human_readable(separator=" ")
+
+
+def _first(lines: list[str], most: int = 6) -> list[str]:
+    rest = [f"  ... and {len(lines) - most} more, which --json shows."]
+    return lines[:most] + rest if len(lines) > most + 1 else lines
+
+
+def _entries(found: Plan | Manifest) -> Iterator[str]:
+    for name, entry in found.entries.items():
+        yield f"Entry {name}, of segment {', '.join(map(str, entry.segments))}:"
+        yield from (f"  {line}" for line in _signature(entry))
+        if uses := entry.state:
+            in_place, written = sum(x.in_place for x in uses), sum(bool(x.output) for x in uses)
+            yield (
+                f"  State: {in_place} updated in place, {written - in_place} replaced, "
+                f"{len(uses) - written} only read."
+            )
+    if found.state:
+        shapes = (
+            ", ".join("?" if size is None else str(size) for size in x.shape) for x in found.state
+        )
+        yield "State:"
+        yield from _first(
+            [f"  {x.name}: {x.dtype}[{dims}]" for x, dims in zip(found.state, shapes)]
+        )
+
+
+def _signature(found: Plan | Manifest | Entry) -> Iterator[str]:
+    """Without an entry's state."""
+    uses, own = (found.state, found.own_profiles) if isinstance(found, Entry) else ([], None)
+    hidden = {name for use in uses for name in (use.input, use.output)}
     for title, specs in (("Inputs:", found.inputs), ("Outputs:", found.outputs)):
         yield title
-        yield from (f"  {_tensor(spec)}" for spec in specs)
+        yield from (f"  {_tensor(spec)}" for spec in specs if spec.name not in hidden)
     for number, profile in enumerate(found.profiles):
+        if own is not None and number not in own:
+            continue
         if ranges := [f"{name}={r.min}:{r.opt}:{r.max}" for name, r in profile.items()]:
             yield f"Profile {number}: {', '.join(ranges)}"
     yield from (f"Requires: {assertion.formula}" for assertion in found.assertions)
 
 
 def _segment(segment: PlannedSegment, verbose: bool) -> Iterator[str]:
-    yield from (f"in:  {_tensor(spec)}" for spec in segment.inputs)
+    inputs = (
+        x for x in segment.inputs if verbose or not x.name.startswith(("weight:", "constant:"))
+    )
+    yield from (f"in:  {_tensor(spec)}" for spec in inputs)
     yield from (f"out: {_tensor(spec)}" for spec in segment.outputs)
     counted: dict[str, Mapping[str, int]] = {
         "ops": Counter(op.name for op in segment.ops),

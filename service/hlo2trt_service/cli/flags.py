@@ -12,7 +12,16 @@ ESTIMATE_HELP = f"The GPU to estimate times on: {', '.join(GPUS)}."
 FILE: dict[str, Any] = {"exists": True, "dir_okay": False}
 
 Module = Annotated[Path, typer.Argument(help="StableHLO in any of its forms.", **FILE)]
-Weights = Annotated[Path | None, typer.Option(help="A .safetensors or .npz of weights.", **FILE)]
+MoreModules = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        help="Further modules. Each becomes an entry of one bundle.", show_default=False, **FILE
+    ),
+]
+WEIGHTS_HELP = (
+    "A .safetensors or .npz file, an index of shards, or a checkpoint's folder. Repeatable."
+)
+Weights = Annotated[list[Path] | None, typer.Option(metavar="PATH", help=WEIGHTS_HELP, exists=True)]
 Server = Annotated[
     str | None,
     typer.Option(

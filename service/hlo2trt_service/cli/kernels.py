@@ -19,6 +19,10 @@ _FLOPS = ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP")
 def kernels(
     build: Annotated[str, typer.Argument(help="The id of a build on a service.")],
     gpu: Annotated[str | None, typer.Option(metavar="NAME", help=flags.ESTIMATE_HELP)] = None,
+    entry: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Of a bundle with several. By default the first."),
+    ] = None,
     server: flags.Server = None,
     as_json: flags.AsJson = False,
     verbose: flags.Verbose = False,
@@ -28,14 +32,14 @@ def kernels(
         problem_as_json(as_json),
         Client(server, retry_seconds=flags.RETRY_SECONDS) as client,
     ):
-        report = client.get_kernels(build, gpu)
+        report = client.get_kernels(build, gpu, entry=entry)
     print(report.model_dump_json(indent=2) if as_json else as_text(report, verbose))
 
 
 def as_text(report: KernelReport, verbose: bool) -> str:
-    totals = report.totals
+    totals, of = report.totals, f" of {report.entry}" if report.entry else ""
     lines = [
-        f"Kernels: {totals.kernels}, which move {_bytes(totals.bytes)} "
+        f"Kernels{of}: {totals.kernels}, which move {_bytes(totals.bytes)} "
         f"and do {_scaled(totals.flops, _FLOPS)}.",
         f"Fused attentions: {totals.fused_attentions}. Products in f32: {totals.f32_products}. "
         f"Kernels that only move data: {totals.moves}. Copies to the host: {totals.host_copies}.",

@@ -10,11 +10,12 @@ from pathlib import Path
 from hlo2trt.builds import Stage
 from hlo2trt.errors import BuilderCrashedError, Error, from_problem
 from hlo2trt.files import printable, replacing
-from hlo2trt.kernels import KernelReport
+from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, Progress
 from hlo2trt.report import Check, Plan
+from hlo2trt.weights.files import with_shards
 from hlo2trt_service.builder.builder import Builder, KilledError, Output
 from hlo2trt_service.builder.journal import Journal
 from hlo2trt_service.builder.messages import Kind, Outcome, StageStarted, Task
@@ -41,9 +42,8 @@ class Built:
     def plan(self) -> Plan:
         return Plan.model_validate_json((self.folder / "plan.json").read_bytes())
 
-    @property
-    def kernels(self) -> KernelReport:
-        return KernelReport.model_validate_json((self.folder / "kernels.json").read_bytes())
+    def kernels(self, entry: str | None) -> KernelReport:
+        return KernelReport.model_validate_json((self.folder / file_of_kernels(entry)).read_bytes())
 
     def write_engine(self, path: Path) -> None:
         source = self.folder / self.manifest.segments[0].file
@@ -53,7 +53,7 @@ class Built:
     def write_bundle(self, path: Path) -> None:
         """The same bytes as the service would send."""
         members = {"manifest.json": Blob.of(self.folder / "manifest.json")}
-        members |= {each.file: Blob(each.sha256, each.bytes) for each in self.manifest.segments}
+        members |= {each.file: Blob(each.sha256, each.bytes) for each in self.manifest.files}
         paths = {blob.sha256: self.folder / name for name, blob in members.items()}
 
         def open_blob(sha256: str) -> Reader:
@@ -67,11 +67,11 @@ class Built:
 @contextmanager
 def run(
     kind: Kind,
-    module: Path,
+    modules: Sequence[Path],
     options: Options,
     report: OnProgress,
     *,
-    weights: Path | None = None,
+    weights: Sequence[Path] = (),
     samples: Sequence[Path] = (),
     single_engine: bool = False,
 ) -> Iterator[Built]:
@@ -81,10 +81,11 @@ def run(
         scratch = Path(folder)
         task = Task(
             kind=kind,
-            module=_reachable(module, scratch),
-            weights=weights and _reachable(weights, scratch),
+            module=_reachable(modules[0], scratch),
+            more_modules=[(printable(str(x)), _reachable(x, scratch)) for x in modules[1:]],
+            weights=[_reachable(x, scratch) for x in with_shards(weights) if isinstance(x, Path)],
             samples=[_reachable(sample, scratch) for sample in samples],
-            name=printable(str(module)),
+            name=printable(str(modules[0])),
             options=options,
             single_engine=single_engine,
             limits=settings.limits,

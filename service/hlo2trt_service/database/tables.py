@@ -60,6 +60,7 @@ builds = Table(
     Column("target", _Json),
     Column("segments", _Json),
     Column("seal", _Json),
+    Column("entries", _Json),
     Index("builds_by_id", "id", unique=True),
     Index("builds_by_idempotency_key", "idempotency_key", unique=True),
     Index("builds_by_status", "status", "number"),

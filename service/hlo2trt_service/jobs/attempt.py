@@ -109,7 +109,8 @@ class Attempt:
         return Task(
             kind=self.job.kind,
             module=fetch(request.module),
-            weights=fetch(request.weights) if request.weights else None,
+            more_modules=[(each.name, fetch(each.sha256)) for each in request.more_modules],
+            weights=[*map(fetch, request.weight_files)],
             samples=[fetch(digest) for digest in request.samples],
             name=request.name,
             options=request.options,
@@ -138,7 +139,8 @@ class Attempt:
                 )
                 result.target = manifest.target
                 result.segments = [segment.backend for segment in manifest.segments]
-                known = {s.file: Blob(s.sha256, s.bytes) for s in manifest.segments}
+                result.entries = [*manifest.entries]
+                known = {s.file: Blob(s.sha256, s.bytes) for s in manifest.files}
         result.files = {path.name: known.get(path.name) or Blob.of(path) for path in paths}
         self._jobs.blobs.add(*((result.files[path.name], path) for path in paths))
 

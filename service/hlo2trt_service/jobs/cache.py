@@ -26,7 +26,9 @@ TIMING_CACHE = "timing.cache"
 
 def request_key(kind: Kind, request: BuildRequest) -> str:
     name = None if kind == "build" else request.name  # A dry run is all about source locations.
-    return _key(kind, name, request.module, request.weights, *_asked(request))
+    return _key(
+        kind, name, request.module, request.weights, *request.more_weights, *_asked(request)
+    )
 
 
 def graph_key(fingerprint: str, request: BuildRequest) -> str:
@@ -40,7 +42,10 @@ def builder_key(compiler_version: str, target: Target) -> str:
 def _asked(request: BuildRequest) -> tuple[object, ...]:
     # The same graph, or the same text under another name, has other ops on those source lines.
     by_line = any(":" in kept for kept in request.options.keep_fp32)
-    located = (request.module, request.name) if by_line else ()
+    # Entries are named after their files.
+    by_name = by_line or request.more_modules or request.options.entries
+    others = [each.model_dump() for each in request.more_modules]
+    located = (request.module, request.name, *others) if by_name else ()
     return request.samples, request.options.model_dump(mode="json"), *located
 
 
@@ -83,6 +88,7 @@ class Cache:
             checks=[Check.model_validate(check) for check in row.checks],
             target=row.target and Target.model_validate(row.target),
             segments=row.segments,
+            entries=row.entries or [],
             graph_key=row.graph_key,
             builder_key=row.builder_key,
             seal=row.seal,

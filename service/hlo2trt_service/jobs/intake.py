@@ -107,6 +107,8 @@ class Intake:
             raise LimitExceededError(f"A build takes at most {most} samples (HLO2TRT_MAX_SAMPLES).")
         digests = {"module": request.module}
         digests |= {"weights": request.weights} if request.weights else {}
+        digests |= {f"module-{k}": x.sha256 for k, x in enumerate(request.more_modules, 1)}
+        digests |= {f"weights-{k}": digest for k, digest in enumerate(request.more_weights, 1)}
         digests |= {f"sample-{k}": digest for k, digest in enumerate(request.samples)}
         stored = self.blobs.touch(*digests.values())
         for role, digest in digests.items():
@@ -123,7 +125,8 @@ class Intake:
         result: Result | None,
     ) -> str:
         build_id = secrets.token_hex(10)
-        words = [build_id, request.name, *(f"{k}={v}" for k, v in request.labels.items())]
+        names = request.name, *(each.name for each in request.more_modules)
+        words = [build_id, *names, *(f"{k}={v}" for k, v in request.labels.items())]
         row = {
             "id": build_id,
             "kind": kind,

@@ -92,7 +92,10 @@ def _describe(connection: sql.Connection, rows: Sequence[sql.Row[Any]]) -> list[
             _UNSAID
             | row.request
             | row._asdict()
-            | {name: getattr(row, name) or [] for name in ("stages", "checks", "segments")}
+            | {
+                name: getattr(row, name) or []
+                for name in ("stages", "checks", "segments", "entries")
+            }
             | {"files": outputs[row.id]}
         )
         for row in rows

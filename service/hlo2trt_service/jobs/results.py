@@ -28,6 +28,7 @@ class Result:
     checks: list[Check] = field(default_factory=list)
     target: Target | None = None
     segments: list[str] = field(default_factory=list)
+    entries: list[str] = field(default_factory=list)
     graph_key: str | None = None
     builder_key: str | None = None
     seal: dict[str, Any] | None = None
@@ -38,7 +39,7 @@ class Result:
         return "failed" if self.error else "succeeded"
 
     def answers(self, single_engine: bool) -> bool:
-        return not single_engine or is_one_engine(self.segments)
+        return not single_engine or (is_one_engine(self.segments) and not self.entries)
 
 
 def settle(connection: sql.Connection, build_id: str, result: Result) -> None:
@@ -51,6 +52,7 @@ def settle(connection: sql.Connection, build_id: str, result: Result) -> None:
         "checks": [check.model_dump(mode="json") for check in result.checks],
         "target": result.target and result.target.model_dump(),
         "segments": result.segments,
+        "entries": result.entries,
         "graph_key": result.graph_key,
         "builder_key": result.builder_key,
         "seal": result.seal,

@@ -11,7 +11,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from hlo2trt.errors import InvalidOptionsError
-from hlo2trt.options import Bounds, DimName, Range, TensorName, Thresholds
+from hlo2trt.options import Bounds, DimName, EntryOptions, Names, Range, StateRule, Thresholds
 from hlo2trt_service.options import shapes
 from hlo2trt_service.options.texts import read_pairs
 
@@ -36,6 +36,8 @@ class Spelling:
 
 def spelling_of(annotation: Any) -> Spelling:
     kind = _bare(annotation)
+    if annotation == Names | None:
+        return Spelling(list[str], _names, "With commas between them, or as in0=ids.")
     if kind in _SCALARS:
         return Spelling(kind)
     if get_origin(kind) is Literal:
@@ -53,13 +55,15 @@ def spelling_of(annotation: Any) -> Spelling:
         if get_origin(item) is Literal:
             choices = _choices(item)
             return Spelling(list[str], partial(_chosen, choices), f"Any of {', '.join(choices)}.")
-        if item == TensorName:
-            return Spelling(list[str], _words, "With commas between them.")
+        if item == StateRule:
+            return Spelling(list[str], _words, "For example donated or in1=out0.")
         if _bare(item) in _SCALARS:
             return Spelling(list[_bare(item)])  # type: ignore[misc]
     if get_origin(kind) is dict:
         if (value := get_args(kind)[1]) is Thresholds:
             return Spelling(list[str], _thresholds, f"For example {_THRESHOLD}.")
+        if value is EntryOptions:
+            return Spelling(list[str], _entries, f"For example {_ENTRIES}, or JSON.")
         if value in _VALUES:
             read, form = _VALUES[value]
             return Spelling(list[str], partial(_mapping, read, form), f"For example {form}.")
@@ -83,6 +87,25 @@ def _chosen(choices: dict[str, Any], given: Sequence[str]) -> list[Any]:
 
 def _words(given: Sequence[str]) -> list[str]:
     return [word.strip() for text in given for word in text.split(",")]
+
+
+def _names(given: Sequence[str]) -> list[str] | dict[str, str]:
+    words = _words(given)
+    return read_pairs(words, "in0=ids") if any("=" in word for word in words) else words
+
+
+def _entries(given: Sequence[str]) -> dict[str, Any]:
+    """A name may be followed by the bounds of one of that entry's dimensions."""
+    found: dict[str, Any] = {}
+    for text in given:
+        if text.lstrip().startswith("{"):
+            found |= _json(text)
+            continue
+        for name, _, bounds in (word.partition(":") for word in _words([text])):
+            own = found.setdefault(name, {})
+            if bounds and isinstance(own, dict):
+                own["dims"] = {**(own.get("dims") or {}), **read_pairs([bounds], _ENTRIES)}
+    return found
 
 
 def _profiles(given: Sequence[str]) -> list[dict[str, shapes.Bounds]]:
@@ -116,6 +139,7 @@ def _json(text: str) -> Any:
 
 
 _PROFILE = "in0=1:8:32x4,in1=1:8:32"
+_ENTRIES = "prefill,decode or prefill:length=1:64:512,decode:length=1"
 _THRESHOLD = "out0:min_cosine=0.999"
 _VALUES: dict[Any, tuple[Callable[[str], Any], str]] = {
     Range: (str, "batch=1:8:32"),

@@ -48,6 +48,7 @@ def steps(session: Session, source: Source, measure: Measure | None, inputs: Arr
         graph=replace(program.graph, body=_returning(program.graph.body, news)),
         reference=replace(program.reference, body=_returning(program.reference.body, olds)),
         output_names=[f"value:{index}" for index in range(len(pairs))],
+        state=[],
     )
     try:
         backend = backends.backend(source.options.backend)

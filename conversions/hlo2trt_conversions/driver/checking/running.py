@@ -8,14 +8,14 @@ from typing import Any
 
 from hlo2trt.errors import CheckFailedError, InvalidInputError
 from hlo2trt.manifest import Manifest
-from hlo2trt.runner.model import Executor, Model
+from hlo2trt.runner import Executor, Model
 from hlo2trt.runner.xla import XlaSegment
 from hlo2trt_conversions.driver import reporting
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_conversions.network import backends
-from hlo2trt_conversions.simulator import SimulationError, simulate
+from hlo2trt_conversions.simulator import Machine, SimulationError, read
 from hlo2trt_plan.graph.types import Array
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation import fallback
@@ -27,7 +27,8 @@ Arrays = Mapping[str, Array]
 
 def manifest_of(source: Source, planned: Planned) -> Manifest:
     target = backends.backend(source.options.backend).target(source.options)
-    return reporting.manifest(source, planned, target)
+    every = [*range(len(planned.boundaries.profiles))]
+    return reporting.manifest(replace(source, profiles={"main": every}), planned, target)
 
 
 def simulated(
@@ -41,16 +42,10 @@ def simulated(
 
     def engine(conversion: Conversion) -> Executor:
         def run(inputs: dict[str, Any], profile: int) -> Arrays:
-            net = conversion.net
+            net, watch = conversion.net, partial(observe, conversion) if observe else None
             try:
-                return simulate(
-                    net.trt,
-                    net.definition,
-                    inputs,
-                    weights=net.weights,
-                    observe=partial(observe, conversion) if observe else None,
-                    deadline=deadline,
-                )
+                definition = read(net.trt, net.definition, net.weights)
+                return Machine(definition, deadline, watch)(inputs, profile)
             except SimulationError as error:
                 raise CheckFailedError(f"The network cannot be simulated: {error}") from error
 
@@ -60,12 +55,14 @@ def simulated(
         engine(part) if isinstance(part, Conversion) else XlaSegment(spec, part)
         for part, spec in zip(planned.parts, manifest.segments)
     ]
-    return Model(manifest, executors)
+    return Model(manifest, executors, weights=planned.program.weights, simulated=True)
 
 
 def lowered(program: Program) -> Planned:
     """The graph as it was before narrowing, raising and emulation, all in the fallback."""
-    program = with_copies(replace(program, graph=program.reference))
+    program = with_copies(
+        replace(program, graph=program.reference, held={}, aliases={}, weights={})
+    )
     segments = segment(program, dict.fromkeys(program.graph.body.ops, ""))
     parts: list[Conversion | bytes] = [fallback.artifact(x, program.graph.facts) for x in segments]
     return Planned(program, segments, parts, {}, Boundaries(program, segments))

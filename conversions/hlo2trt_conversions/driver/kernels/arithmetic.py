@@ -6,7 +6,7 @@ from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op
 from hlo2trt_plan.sizes.expressions import Dim, product
 
-_FREE = o.Move, o.Convert, o.Pad, o.Concatenate, o.Gather, o.Copy, o.While, o.Case
+_FREE = o.Move, o.Convert, o.Pad, o.Concatenate, o.Gather, o.Copy, o.CacheUpdate, o.While, o.Case
 
 
 def flops(op: Op) -> Dim:

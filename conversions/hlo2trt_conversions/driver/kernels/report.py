@@ -29,26 +29,32 @@ def of_network(listing: str, network: Any) -> KernelReport:
 
 
 def of_build(
-    planned: Planned, listings: Mapping[int, str], options: Options
+    planned: Planned, listings: Mapping[int, str], options: Options, profile: int = 0
 ) -> KernelReport | None:
     """`listings` has the builder's list for each segment that is an engine."""
     if options.backend != "tensorrt-rtx" or not options.record_kernels:
         return None
     try:
-        return _of_segments(planned, listings, options)
+        return _of_segments(planned, listings, options, profile)
     except Exception as error:  # The list's form is undocumented, and the engine is still good.
         log.warning("The builder's list of kernels could not be read: %r", error)
         return None
 
 
-def _of_segments(planned: Planned, listings: Mapping[int, str], options: Options) -> KernelReport:
+def _of_segments(
+    planned: Planned, listings: Mapping[int, str], options: Options, profile: int
+) -> KernelReport:
     profiles = planned.boundaries.profiles
-    sizing, kernels, ops = Sizing(profiles[0]), dict[Launch, Kernel](), dict[Launch, list[Op]]()
+    sizing, kernels, ops = (
+        Sizing(profiles[profile]),
+        dict[Launch, Kernel](),
+        dict[Launch, list[Op]](),
+    )
     for index, listing in listings.items():
         part = planned.parts[index]
         assert isinstance(part, Conversion)
         is_dynamic = any(planned.boundaries.segment_profiles(part.segment))
-        launches = parse(listing, part.net.definition, len(profiles) if is_dynamic else 1)
+        launches = parse(listing, part.net.definition, len(profiles) if is_dynamic else 1, profile)
         ops |= (own := _ops(launches, part))
         moved, flops = bytes_moved(launches, sizing.elements(own)), _flops(own, sizing)
         kernels |= {x: _kernel(index, x, flops[x], moved.get(x)) for x in launches}
@@ -60,7 +66,7 @@ def _of_segments(planned: Planned, listings: Mapping[int, str], options: Options
         tf32=options.tf32 and not planned.program.highest_precision,
         compute_capabilities=options.compute_capabilities,
         advice=Adviser(kernels, ops, planned.program.graph.notes, options).advice(),
-        caveats=[*_caveats(planned, listed, sizing.sizes)],
+        caveats=[*_caveats(planned, listed, sizing.sizes, len(profiles) > len(options.entries))],
     )
 
 
@@ -136,7 +142,7 @@ def _totals(kernels: Sequence[Kernel]) -> KernelTotals:
 
 
 def _caveats(
-    planned: Planned, kernels: Sequence[Kernel], sizes: Mapping[str, int]
+    planned: Planned, kernels: Sequence[Kernel], sizes: Mapping[str, int], has_more_profiles: bool
 ) -> Iterator[str]:
     if sizes:
         usual = ", ".join(f"{name}={size}" for name, size in sizes.items())
@@ -150,7 +156,7 @@ def _caveats(
         yield "A loop's body is counted once, however often it runs."
     if any(op.is_a(o.Case) for op in planned.program.graph.body.walk()):
         yield "Every branch of a conditional is counted."
-    if len(planned.boundaries.profiles) > 1:
+    if has_more_profiles:
         yield "Only the first shape profile's kernels are listed."
     if in_xla := [str(i) for i, segment in enumerate(planned.segments) if segment.in_fallback]:
         yield f"What runs in XLA is left out: segment {', '.join(in_xla)}."

@@ -94,9 +94,12 @@ class Launch:
         return "f32" if wide_weights and len(halves) == 1 else halves[0]
 
 
-def parse(listing: str, network: Any, profiles: int = 1) -> list[Launch]:
-    """The launches of the first shape profile. Each layer's metadata must be its index."""
-    entries = _first_profile([*_ENTRY.finditer(_defused(listing, network))], profiles)
+def parse(listing: str, network: Any, profiles: int = 1, profile: int = 0) -> list[Launch]:
+    """The launches of one shape profile. Each layer's metadata must be its index."""
+    entries: Sequence[re.Match[str]] = [*_ENTRY.finditer(_defused(listing, network))]
+    for at in range(min(profile, profiles - 1)):
+        entries = entries[len(_first_profile(entries, profiles - at, at + 1)) :]
+    entries = _first_profile(entries, profiles - profile, profile + 1)
     launches = [*map(_launch, entries)]
     earlier: dict[str, int] = {}
     for index, entry in enumerate(entries):
@@ -118,7 +121,9 @@ def _defused(listing: str, network: Any) -> str:
     return listing
 
 
-def _first_profile(entries: Sequence[re.Match[str]], profiles: int) -> Sequence[re.Match[str]]:
+def _first_profile(
+    entries: Sequence[re.Match[str]], profiles: int, following: int
+) -> Sequence[re.Match[str]]:
     """The list starts again for each profile, and goes on numbering the compiled subgraphs."""
     if profiles < 2:
         return entries
@@ -126,7 +131,7 @@ def _first_profile(entries: Sequence[re.Match[str]], profiles: int) -> Sequence[
     subgraphs = [*dict.fromkeys(match[1] for match in found if match)]
     later = subgraphs[len(subgraphs) // profiles or 1 :]
     for index, (entry, match) in enumerate(zip(entries, found)):
-        if (match and match[1] in later) or " [profile 1]" in entry[0]:
+        if (match and match[1] in later) or f" [profile {following}]" in entry[0]:
             return entries[:index]
     return entries
 

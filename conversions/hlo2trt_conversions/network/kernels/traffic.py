@@ -32,9 +32,11 @@ def bytes_moved(
 
 
 def _moved(launch: Launch, read: Counter[str], written: Counter[str]) -> int:
-    if "Scat" in launch.steps and written.keys() <= read.keys():
-        # In place, only the updates are touched.
-        return 2 * sum(size for name, size in read.items() if name not in written)
+    if in_place := written.keys() & read.keys():
+        # Only the updates are touched. A long kernel's name may end before its scatter.
+        if {"Scat", "Etc"} & {*launch.steps}:
+            others = sum(size for name, size in written.items() if name not in in_place)
+            return 2 * sum(size for name, size in read.items() if name not in in_place) + others
     if "Gath" in launch.steps and launch.type == "kgen":
         # A gather reads no more of its table than it writes.
         return sum(min(size, written.total()) for size in read.values()) + written.total()

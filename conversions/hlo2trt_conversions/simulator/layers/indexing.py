@@ -68,6 +68,24 @@ def gather(node: Node) -> Kernel:
     return run
 
 
+@simulates("KV_CACHE_UPDATE")
+def kv_cache_update(node: Node) -> Kernel:
+    if node.input(3) or node.layer.cache_mode.name != "LINEAR":
+        raise SimulationError("only linear updates in the padded form are simulated")
+    if node.operand(0).producer:
+        raise SimulationError("its cache is no input of the network")
+
+    def run(cache: Array, update: Array, starts: Array, *_: None) -> Array:
+        result, count = cache.copy(), update.shape[2]
+        for row, start in zip(range(len(cache)), starts.tolist(), strict=True):
+            if not 0 <= start <= cache.shape[2] - count:
+                raise SimulationError(f"it writes {count} of {cache.shape[2]} positions at {start}")
+            result[row, :, start : start + count] = update[row]
+        return result
+
+    return run
+
+
 @simulates("SCATTER")
 def scatter(node: Node) -> Kernel:
     by_element, axis = node.layer.mode.name == "ELEMENT", node.layer.axis

@@ -7,6 +7,9 @@ from hlo2trt_conversions.simulator.layers.registry import simulates
 from hlo2trt_conversions.simulator.nodes import Node, SimulationError
 from hlo2trt_conversions.simulator.numerics import Array, Kernel, narrowing
 
+_LENGTHS = 6
+"""The attention layer's input that `key_value_lengths` sets."""
+
 
 def _for_blas(x: Array) -> Array:
     """NumPy multiplies a matrix that is in neither row nor column order in a slow loop."""
@@ -41,11 +44,13 @@ def einsum(node: Node) -> Kernel:
 def attention(node: Node) -> Kernel:
     """The whole computation; the output layer only hands it on. Nothing scales the scores."""
     settings = node.layer.attention
-    if any(node.inputs[4:]):
-        raise SimulationError("quantized and variable-length attention are not simulated")
+    if any(node.inputs[4:_LENGTHS]):
+        raise SimulationError("quantized and packed attention are not simulated")
     normalizes, causal = settings.norm_op.name == "SOFTMAX", causal_kind(settings)
+    if node.input(_LENGTHS) and causal != "NONE":
+        raise SimulationError("TensorRT does not say where a causal mask ends if keys have lengths")
 
-    def run(query: Array, key: Array, value: Array, mask: Array | None = None, *_: None) -> Array:
+    def attend(query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
         key, value = (each.repeat(query.shape[1] // each.shape[1], 1) for each in (key, value))
         scores = _product(query, key.mT)
         if causal != "NONE":
@@ -55,7 +60,22 @@ def attention(node: Node) -> Kernel:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         return _product(softmax_along(scores, -1) if normalizes else scores, value)
 
-    return narrowing(run, node.operand(0).dtype)
+    rounded = narrowing(attend, node.operand(0).dtype)
+
+    def run(
+        query: Array, key: Array, value: Array, mask: Array | None = None, *rest: Array
+    ) -> Array:
+        if not node.input(_LENGTHS):
+            return np.asarray(rounded(query, key, value, mask))
+        rows = []
+        for row, end in zip(range(len(query)), rest[_LENGTHS - 4].tolist(), strict=True):
+            if not 0 < end <= key.shape[2]:
+                raise SimulationError(f"a length of {end} is not within {key.shape[2]} keys")
+            own = None if mask is None else mask[[row % len(mask)], ..., :end]
+            rows.append(rounded(query[[row]], key[[row], :, :end], value[[row], :, :end], own))
+        return np.concatenate(rows)
+
+    return run
 
 
 def causal_kind(settings: object) -> str:

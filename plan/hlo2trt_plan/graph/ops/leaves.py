@@ -51,6 +51,19 @@ class Constant(Kind, name="stablehlo.constant"):
         return out.constant(self.array)
 
 
+class Weight(Kind, name="hlo2trt.weight"):
+    """A constant that may be swapped for another, so no rewrite sees its values."""
+
+    key: str
+    array: Array = field(repr=False, compare=False)
+
+    def result_type(self) -> TensorType:
+        return TensorType(self.array.shape, self.array.dtype)
+
+    def spell(self, out: Writer, op: Op) -> Printed:
+        return out.constant(self.array)
+
+
 class Sizes(Kind, name="hlo2trt.sizes"):
     """A small tensor with a formula for each element."""
 

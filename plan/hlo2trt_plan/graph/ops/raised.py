@@ -114,6 +114,17 @@ class Quantize(Scaled, name="hlo2trt.quantize"): ...
 class Dequantize(Scaled, name="hlo2trt.dequantize"): ...
 
 
+Layout = tuple[tuple[int, ...], ...]
+"""For each axis of a held state, the declared axes that it is made of."""
+
+
+class CacheUpdate(Raised, name="hlo2trt.cache_update"):
+    """Of `cache, update, starts`: `cache[b, :, starts[b] + t] = update[b, :, t]`, all in range."""
+
+    layout: Layout = field(repr=False)
+    """How the cache's four axes come from the state's."""
+
+
 class Action(Enum):
     """What one step does to an attention's scores."""
 
@@ -123,6 +134,8 @@ class Action(Enum):
     SELECT = "select"
     CAUSAL = "causal"
     """A select whose test is known to keep the keys up to the query's own position."""
+    LIMIT = "limit"
+    """Changes nothing: it tells, for each row of the batch, from where a mask hides all keys."""
 
     def __repr__(self) -> str:
         return self.value

@@ -7,7 +7,7 @@ import { badge, button, confirm, since, toast } from "./widgets.js";
 
 export const buildHref = (id) => `#/builds/${encodeURIComponent(id)}`;
 export const isFinished = (build) => !["queued", "running"].includes(build.status);
-export const isOneEngine = (build) => build.segments.join() === "tensorrt";
+export const isOneEngine = (build) => build.segments.join() === "tensorrt" && !build.entries;
 
 export const labelChips = (build) =>
   Object.entries(build.labels).map(([key, value]) => {
@@ -21,9 +21,9 @@ export function outcome(build) {
   if (isOneEngine(build)) return "One engine";
   const engines = build.segments.filter((backend) => backend === "tensorrt").length;
   const rest = build.segments.length - engines;
-  return [engines && format.count(engines, "engine"), rest && `${rest} in XLA`]
-    .filter(Boolean)
-    .join(" + ");
+  const entries = build.entries?.length > 1 ? `${build.entries.length} entries in ` : "";
+  const parts = [engines && format.count(engines, "engine"), rest && `${rest} in XLA`];
+  return entries + parts.filter(Boolean).join(" + ");
 }
 
 export const elapsed = (build) =>

@@ -1,15 +1,19 @@
 // The shell and Python lines that repeat a build. Names and labels in them stay plain text.
 
-const WEIGHTS = "weights.safetensors";
-
+const weightFiles = ({ weights, more_weights: more = [] }) =>
+  more.length
+    ? [weights, ...more].map((_, k) => `weights-${k}.safetensors`)
+    : ["weights.safetensors"].filter(() => weights);
 const sampleFiles = (build) => build.samples.map((_, k) => `sample-${k}.npz`);
 const isEmpty = (object) => !Object.keys(object).length;
 
 /** Anyone may name a build, so its name must not choose a folder to read from or write to. */
 function fileNames(build) {
-  const module = build.name.split(/[/\\]/).at(-1).replace(/^\.+/, "") || "module";
-  const stem = module.replace(/\.(gz|zst)$/, "").replace(/\.[^.]*$/, "");
-  return { module, output: `${stem}.${build.single_engine ? "engine" : "zip"}` };
+  const modules = [build, ...(build.more_modules ?? [])].map(
+    ({ name }) => name.split(/[/\\]/).at(-1).replace(/^\.+/, "") || "module",
+  );
+  const stem = modules[0].replace(/\.(gz|zst)$/, "").replace(/\.[^.]*$/, "");
+  return { modules, output: `${stem}.${build.single_engine ? "engine" : "zip"}` };
 }
 
 const quoted = (word) => (/^[\w@=:/.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -27,12 +31,12 @@ export function literal(value, words = {}) {
 }
 
 export function curl(build, service, needsKey) {
-  const { module, output } = fileNames(build);
+  const { modules, output } = fileNames(build);
   // Within a field, curl itself gives `;` and `,` a meaning unless the name is in double quotes.
-  const upload = /^\w[\w.-]*$/.test(module) ? module : `"./${module.replaceAll('"', '\\"')}"`;
+  const upload = (name) => (/^\w[\w.-]*$/.test(name) ? name : `"./${name.replaceAll('"', '\\"')}"`);
   const form = [
-    `-F ${quoted(`module=@${upload}`)}`,
-    build.weights && `-F weights=@${WEIGHTS}`,
+    ...modules.map((name) => `-F ${quoted(`module=@${upload(name)}`)}`),
+    ...weightFiles(build).map((file) => `-F weights=@${file}`),
     ...sampleFiles(build).map((file) => `-F samples=@${file}`),
     ...["options", "labels"].map(
       (field) =>
@@ -50,13 +54,14 @@ export function curl(build, service, needsKey) {
 }
 
 export function python(build, service, needsKey) {
-  const { module, output } = fileNames(build);
+  const { modules, output } = fileNames(build);
   const value = (given) => literal(given, { true: "True", false: "False", null: "None" });
+  const oneOrAll = (items) => (items.length > 1 ? `[${items.join(", ")}]` : items[0]);
   const given = [
-    `Path(${value(module)})`,
+    oneOrAll(modules.map((name) => `Path(${value(name)})`)),
     value(output),
     !isEmpty(build.options) && `options=${value(build.options)}`,
-    build.weights && `weights=${value(WEIGHTS)}`,
+    build.weights && `weights=${oneOrAll(weightFiles(build).map(value))}`,
     build.samples.length && `samples=${value(sampleFiles(build))}`,
     !isEmpty(build.labels) && `labels=${value(build.labels)}`,
   ];

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import * as format from "../format.js";
 
 const POINTS = { min: "Smallest", opt: "Usual", max: "Largest" };
+const titleOf = ({ entry, name }) => (entry ? `${entry}/${name}` : name);
 
 /** `suggested` maps a dimension's name to its range. */
 export function boundsForm(inputs, suggested) {
@@ -35,7 +36,7 @@ export function boundsForm(inputs, suggested) {
 
   const signature = inputs.map((input) => {
     const shape = input.shape.map((size, axis) => size ?? input.dim_names[axis]);
-    return h("code.chip", `${input.name}: ${format.tensorType({ ...input, shape })}`);
+    return h("code.chip", `${titleOf(input)}: ${format.tensorType({ ...input, shape })}`);
   });
   const advice = rows.length
     ? "An engine takes any size from smallest to largest, and is tuned for the usual one."
@@ -79,7 +80,7 @@ function dimensionRow(uses, suggested) {
     "fieldset.sizes",
     Object.values(POINTS).map((label, k) => h("label.field", label, fields[k])),
   );
-  const where = uses.map((use) => `${use.input.name} axis ${use.axis}`).join(", ");
+  const where = uses.map((use) => `${titleOf(use.input)} axis ${use.axis}`).join(", ");
   const element = h(
     "div.dimension",
     h("label.field", h("span.name", where, optional && " (bounded by the module)"), name),

@@ -148,6 +148,7 @@ function about(build) {
   );
   return facts({
     Build: h("code", build.id),
+    Entries: build.entries?.join(", "),
     Target: target && [target.name, " ", h("span.dim", target.hardware)],
     Worker: build.worker && h("code", build.worker),
     Attempts: build.attempts > 1 && build.attempts,
@@ -179,7 +180,7 @@ function downloadsCard(build) {
     h("p.note", badge("failed"), " These files failed their check, and were kept as you asked.");
   const rows = [
     built && isOneEngine(build) && row("Engine", "/engine", "for TensorRT's runtime", engineBytes),
-    built && row("Bundle", "/bundle", "the manifest and every segment"),
+    built && row("Bundle", "/bundle", "the manifest and all that it names"),
     built &&
       isOneEngine(build) &&
       build.target.backend === "tensorrt" &&

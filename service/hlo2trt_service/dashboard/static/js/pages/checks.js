@@ -33,7 +33,7 @@ function checkRow(check) {
   return h(
     "li",
     badge(check.verdict),
-    h("span.grow", `Sample ${check.sample} ${reference}`),
+    h("span.grow", `Sample ${check.sample}${check.entry ? ` of ${check.entry}` : ""} ${reference}`),
     h("span.dim", check.inputs),
     check.detail && h("p.wide", check.detail),
     located("overflows", check.first_overflow),

@@ -29,15 +29,24 @@ export function kernelsCard(build, signal) {
   }
   const body = h("div.stack", loading("Loading the kernels…"));
   const choice = h("select", { "aria-label": "GPU", hidden: true, onchange: load });
+  const entries = (build.entries ?? []).map((name) => h("option", { value: name }, name));
+  const entry = h("select", { "aria-label": "Entry", hidden: entries.length < 2, onchange: load });
+  show(entry, entries);
+  const query = () =>
+    String(
+      new URLSearchParams(
+        Object.entries({ gpu: choice.value, entry: entry.value }).filter(([, value]) => value),
+      ),
+    );
 
   async function load() {
-    const asked = choice.value;
+    const asked = query();
     try {
       const [report, gpus] = await Promise.all([
-        get(buildUrl(build.id, `/kernels?${new URLSearchParams(asked && { gpu: asked })}`), signal),
-        !asked && get("v1/gpus", signal),
+        get(buildUrl(build.id, `/kernels?${asked}`), signal),
+        !choice.value && get("v1/gpus", signal),
       ]);
-      if (asked !== choice.value) return; // A later choice is on its way.
+      if (asked !== query()) return; // A later choice is on its way.
       if (gpus) show(choice, gpus.map(gpuOption));
       Object.assign(choice, { value: report.estimate.gpu.name, hidden: false });
       show(body, reportView(report));
@@ -47,7 +56,7 @@ export function kernelsCard(build, signal) {
   }
 
   load();
-  return card("Kernels", h("div.corner", choice), body);
+  return card("Kernels", h("div.corner", entry, choice), body);
 }
 
 const gpuOption = (gpu) => h("option", { value: gpu.name }, gpu.title);

@@ -11,7 +11,7 @@ import { button, card, heading, loading, meter, toast } from "../widgets.js";
 import { boundsForm } from "./bounds.js";
 import { optionsForm } from "./options.js";
 
-const NAMING = ["entry", "input_names", "dim_names"];
+const NAMING = ["entry", "entries", "names", "input_names", "dim_names"];
 
 export function newBuildPage({ signal }) {
   document.title = "New build · hlo2trt";
@@ -55,9 +55,11 @@ export function newBuildPage({ signal }) {
     }
   }
 
-  function choose(file, suggested) {
-    module = { file };
-    show(chosen, h("strong.name", file.name), h("span.dim", format.bytes(file.size)));
+  /** Several files become the entries of one bundle. */
+  function choose([file, ...more], suggested) {
+    module = { file, more };
+    const told = (each) => [h("strong.name", each.name), h("span.dim", format.bytes(each.size))];
+    show(chosen, [file, ...more].map(told));
     form.hidden = false;
     readSignature(suggested);
   }
@@ -121,7 +123,7 @@ export function newBuildPage({ signal }) {
     if (!found?.ok) return signal.aborted || toast("The example could not be fetched.");
     await described;
     settings.askForCheck(); // Quick for these, though not for every model.
-    choose(new File([await found.blob()], file), dims);
+    choose([new File([await found.blob()], file)], dims);
   }
 
   const exampleButton = (example) =>
@@ -144,8 +146,8 @@ export function newBuildPage({ signal }) {
 }
 
 /** A module that the service already holds goes by its digest, unless other files go with it. */
-function body({ file, digest }, options, { weights = [], samples = [], labels = {} }) {
-  if (digest && !weights.length && !samples.length) {
+function body({ file, more, digest }, options, { weights = [], samples = [], labels = {} }) {
+  if (digest && !more.length && !weights.length && !samples.length) {
     const name = [...file.name.replace(/[\0-\x1f\x7f]/g, " ")].slice(-255).join("");
     const headers = { "Content-Type": "application/json" };
     return { body: literal({ module: digest, name, options, labels }), headers };
@@ -153,7 +155,7 @@ function body({ file, digest }, options, { weights = [], samples = [], labels = 
   const form = new FormData();
   form.append("options", literal(options));
   form.append("labels", literal(labels));
-  for (const [field, files] of Object.entries({ module: [file], weights, samples })) {
+  for (const [field, files] of Object.entries({ module: [file, ...more], weights, samples })) {
     for (const each of files) form.append(field, each);
   }
   return { body: form };
@@ -162,9 +164,10 @@ function body({ file, digest }, options, { weights = [], samples = [], labels = 
 function dropZone(signal, chosen, onfile) {
   const picker = h("input.unseen", {
     type: "file",
+    multiple: true,
     "aria-label": "Module file",
     onchange() {
-      if (picker.files.length) onfile(picker.files[0]);
+      if (picker.files.length) onfile([...picker.files]);
       picker.value = ""; // So that the same file, once mended, can be chosen again.
     },
   });
@@ -173,6 +176,7 @@ function dropZone(signal, chosen, onfile) {
     picker,
     h("strong", "Drop a StableHLO module here, or ", h("u", "browse")),
     h("span.dim", "MLIR text or bytecode, a portable artifact or a jax.export file"),
+    h("span.dim", "Several become the entries of one bundle"),
     chosen,
   );
   // The whole window takes the drop, as a near miss would replace the page with the file.
@@ -181,7 +185,7 @@ function dropZone(signal, chosen, onfile) {
       if (!event.dataTransfer.types.includes("Files") || event.target.type === "file") return;
       event.preventDefault();
       zone.classList.toggle("over", type === "dragover");
-      if (type === "drop") onfile(event.dataTransfer.files[0]);
+      if (type === "drop") onfile([...event.dataTransfer.files]);
     };
     addEventListener(type, listener, { signal });
   }

@@ -11,13 +11,16 @@ const SET_ELSEWHERE = ["backend", "gpu", "dims", "dim_names"];
 /** Handier than the controls that their types would get. */
 const HANDIER = {
   activations: () => checkbox("fp32", "half", "fp32"),
+  input_names: () => typedIn("ids, mask", readNames),
+  output_names: () => typedIn("out0=logits", readNames),
+  entries: () => typedIn("prefill, decode", (text) => (text[0] === "{" ? readObject : listed)(text)),
   thresholds: () => typedIn("out0:min_cosine=0.999, max_abs_error=0.1", readThresholds),
 };
 
 export function optionsForm() {
   const target = h("select");
   const single = h("input", { type: "checkbox" });
-  const weights = h("input", { type: "file", name: "weights" });
+  const weights = h("input", { type: "file", name: "weights", multiple: true });
   const samples = h("input", { type: "file", multiple: true, accept: ".npz" });
   const labels = typedIn("team=vision, release=12", readLabels);
   const more = typedIn('{"entry": "forward"}', readObject, "textarea");
@@ -29,7 +32,7 @@ export function optionsForm() {
     h("summary", "Weights, samples, labels and other options"),
     h(
       "div.fields",
-      labelled("Weights (.safetensors or .npz)", weights),
+      labelled("Weights (.safetensors, shards or .npz)", weights),
       labelled("Samples (.npz)", samples),
       labelled("Labels", labels.input),
       labelled("Other options, as JSON", more.input),
@@ -100,6 +103,13 @@ function readObject(text) {
     throw new Error("Write a JSON object.");
   }
   return given;
+}
+
+function readNames(text) {
+  const pairs = listed(text).map((item) => item.split("=").map((word) => word.trim()));
+  if (pairs.every((pair) => pair.length === 1)) return pairs.flat();
+  if (pairs.every((pair) => pair.length === 2)) return Object.fromEntries(pairs);
+  throw new Error("Write a name for each, or pairs such as in0=ids.");
 }
 
 function readThresholds(text) {

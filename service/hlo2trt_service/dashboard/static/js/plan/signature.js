@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { table } from "../widgets.js";
+import { byEntry, sharedView } from "./entries.js";
 
 /** `groups` maps a role to its tensors. */
 export function tensorTable(groups) {
@@ -20,7 +21,12 @@ export function tensorTable(groups) {
   return h("div.scroll", { tabindex: 0 }, table(["Tensor", "Type and largest shape"], rows));
 }
 
-export function signatureView({ inputs, outputs, profiles, assertions }) {
+export const signatureView = (plan) => byEntry(plan, (own) => [callView(own), sharedView(own)]);
+
+/** What a caller passes and gets, which leaves out the state. */
+function callView({ inputs, outputs, profiles, assertions, uses = [] }) {
+  const kept = new Set(uses.flatMap((use) => [use.input, use.output]));
+  const passed = (specs) => specs.filter((spec) => !kept.has(spec.name));
   const several = profiles.length > 1;
   const ranges = profiles.flatMap((profile, index) =>
     Object.entries(profile).map(([name, { min, opt, max }]) => [
@@ -36,7 +42,7 @@ export function signatureView({ inputs, outputs, profiles, assertions }) {
   );
   return h(
     "div.columns.even",
-    tensorTable({ input: inputs, output: outputs }),
+    tensorTable({ input: passed(inputs), output: passed(outputs) }),
     h("div", sizes, conditions.length > 0 && h("p.chips.note", "Requires", conditions)),
   );
 }

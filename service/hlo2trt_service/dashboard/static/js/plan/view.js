@@ -4,6 +4,7 @@ import { h, show } from "../dom.js";
 import * as format from "../format.js";
 import { reasonView } from "../problems.js";
 import { folded } from "../widgets.js";
+import { byEntry } from "./entries.js";
 import { graphView } from "./graph.js";
 import { batches, inspector } from "./inspector.js";
 
@@ -11,6 +12,19 @@ const MOST_CULPRITS = 8;
 
 /** Opens on segment `wanted`, or else on the first that fell back. */
 export function planView(plan, wanted, onselect = () => {}) {
+  return [
+    (plan.warnings ?? []).map((warning) => h("p.note", h("span.badge.warn", "warning"), " ", warning)),
+    byEntry(plan, (own) => segmentsView(own, wanted, onselect)),
+    remarks(plan.departures, "departure", "from the StableHLO specification"),
+    remarks(plan.notes ?? [], "note", "on what was left in a slower form"),
+    folded("The simplified module", () => h("pre.log", { tabindex: 0 }, plan.module)),
+    Object.entries(plan.graphs ?? {}).map(([stage, text]) =>
+      folded(`The graph after ${stage}`, () => h("pre.log", { tabindex: 0 }, text)),
+    ),
+  ];
+}
+
+function segmentsView(plan, wanted, onselect) {
   const { segments } = plan;
   const panel = h("section.inspector", { "aria-label": "Selected segment" });
   const graph = graphView(plan, choose);
@@ -32,16 +46,7 @@ export function planView(plan, wanted, onselect = () => {}) {
   const opening = [wanted, firstFallback, 0].find((number) => number in segments);
   // Once it is on the page, so that the graph can scroll to it.
   if (segments.length) queueMicrotask(() => select(opening));
-  return [
-    summary(segments, choose),
-    h("div.plan", graph.element, panel),
-    remarks(plan.departures, "departure", "from the StableHLO specification"),
-    remarks(plan.notes ?? [], "note", "on what was left in a slower form"),
-    folded("The simplified module", () => h("pre.log", { tabindex: 0 }, plan.module)),
-    Object.entries(plan.graphs ?? {}).map(([stage, text]) =>
-      folded(`The graph after ${stage}`, () => h("pre.log", { tabindex: 0 }, text)),
-    ),
-  ];
+  return [summary(segments, choose), h("div.plan", graph.element, panel)];
 }
 
 function summary(segments, choose) {

@@ -1,0 +1,144 @@
+"""Walks one entry's segments, whatever it is that executes them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hlo2trt.errors import Error, InvalidBundleError, InvalidInputError
+from hlo2trt.manifest import Entry, Manifest, Segment, SegmentInput, TensorSpec
+from hlo2trt.runner import layouts
+from hlo2trt.runner.sizes import Sizes, spell
+from hlo2trt.runner.values import Value, cast
+
+Executor = Callable[[dict[str, Any], int], Mapping[str, Any]]
+"""Runs one segment: from its inputs by name, and the number of a profile, to its outputs.
+
+An array under an output's name is memory to write it to: a must if it is also an input.
+"""
+
+
+class Walk:
+    """State comes and goes in the layout that segments take, and may be overwritten."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        entry: Entry,
+        executors: Mapping[int, Executor],
+        weights: Mapping[str, Value],
+    ) -> None:
+        _check_wiring(manifest, entry, weights)
+        self.entry, self._weights = entry, weights
+        self._steps = [(manifest.segments[at], executors[at]) for at in entry.segments]
+        by_name = {state.name: state for state in manifest.state}
+        self.reads = {use.input: by_name[use.state] for use in entry.state if use.input}
+        self.writes = {use.output: by_name[use.state] for use in entry.state if use.output}
+        self.inputs = [layouts.held_spec(x, self.reads.get(x.name)) for x in entry.inputs]
+
+    def measure(self, values: Mapping[str, Value]) -> Sizes:
+        """The sizes that these inputs tell, of which there may be only some."""
+        sizes = Sizes(self.entry)
+        for spec in (spec for spec in self.inputs if spec.name in values):
+            if len(shape := values[spec.name].shape) != len(spec.shape):
+                raise InvalidInputError(
+                    f"{spec.name} has shape {list(shape)} instead of {spell(spec.shape)}."
+                )
+            sizes.read(spec, values[spec.name])
+        return sizes
+
+    def admit(self, values: Mapping[str, Value]) -> Sizes:
+        """Raises unless the entry takes these inputs."""
+        sizes = self.measure(values)
+        for spec in self.inputs:
+            if mismatch := sizes.mismatch(spec, values[spec.name]):
+                raise InvalidInputError(mismatch)
+        sizes.check()
+        return sizes
+
+    def run(
+        self, inputs: Mapping[str, Value], sizes: Sizes, spare: Mapping[str, Value] = {}
+    ) -> dict[str, Value]:
+        """`spare` has memory that some outputs may be written to."""
+        values = {**self._weights, **inputs}
+        for segment, executor in self._steps:
+            values |= _run(segment, executor, values, sizes, spare)
+            for name in segment.free:
+                del values[name]
+        return {spec.name: cast(values[spec.name], spec.dtype) for spec in self.entry.outputs}
+
+
+def _run(
+    segment: Segment,
+    executor: Executor,
+    values: Mapping[str, Value],
+    sizes: Sizes,
+    spare: Mapping[str, Value],
+) -> dict[str, Value]:
+    def dtype(spec: TensorSpec) -> str:
+        return spec.engine_dtype if segment.backend == "tensorrt" else spec.dtype
+
+    def feed(spec: SegmentInput) -> Value:
+        value = np.array([sizes.value_of(spec.size)], np.int64) if spec.size else values[spec.name]
+        return cast(np.asarray(value) if spec.host else value, dtype(spec))
+
+    inputs = {spec.name: feed(spec) for spec in segment.inputs}
+    memory = {spec.name: spare[spec.name] for spec in segment.outputs if spec.name in spare}
+    memory |= {output: inputs[input] for output, input in segment.aliases.items()}
+    results = executor(inputs | memory, _profile(segment, inputs, sizes.profiles))
+    for spec in segment.outputs:
+        result = results.get(spec.name)
+        if result is None or result.dtype != dtype(spec) or len(result.shape) != len(spec.shape):
+            found = "nothing" if result is None else f"{result.dtype}{list(result.shape)}"
+            wanted = dtype(spec) + spell(spec.shape)
+            raise Error(f"{segment.file} gave {found} for {spec.name}, which is {wanted}.")
+        sizes.read(spec, result)
+    sizes.check()
+    for spec in segment.outputs:
+        if mismatch := sizes.mismatch(spec, results[spec.name]):
+            raise Error(f"{segment.file} departs from the manifest: {mismatch}")
+    return {spec.name: results[spec.name] for spec in segment.outputs}
+
+
+def _profile(segment: Segment, inputs: Mapping[str, Value], candidates: list[int]) -> int:
+    """The first whose bounds hold what the engine is given, as TensorRT will insist."""
+    if segment.backend != "tensorrt":
+        return candidates[0]
+    host = {spec.name for spec in segment.inputs if spec.host}
+    for index in candidates:
+        for name, bounds in segment.profiles[index].items():
+            actual = np.ravel(inputs[name]).tolist() if name in host else list(inputs[name].shape)
+            if not all(lo <= each <= hi for lo, each, hi in zip(bounds.min, actual, bounds.max)):
+                objection = f"{name} is {actual}, outside {bounds.min} to {bounds.max}"
+                break
+        else:
+            return index
+    raise InvalidInputError(f"No profile of {segment.file} fits: {objection}.")
+
+
+def _check_wiring(manifest: Manifest, entry: Entry, weights: Mapping[str, Value]) -> None:
+    live = {*weights, *(spec.name for spec in entry.inputs)}
+
+    def require(names: Sequence[str], user: str) -> None:
+        if missing := [name for name in names if name not in live]:
+            raise InvalidBundleError(f"{user} '{missing[0]}', which is not there at that point.")
+
+    if not entry.own_profiles or not {*entry.own_profiles} <= {*range(len(entry.profiles))}:
+        raise InvalidBundleError("The manifest has no profile.")
+    if not {use.state for use in entry.state} <= {state.name for state in manifest.state}:
+        raise InvalidBundleError("An entry uses a state that the manifest does not list.")
+    for segment in (manifest.segments[at] for at in entry.segments):
+        require([spec.name for spec in segment.inputs if not spec.size], f"{segment.file} reads")
+        live |= {spec.name for spec in segment.outputs}
+        for name in segment.free:
+            require([name], f"{segment.file} frees")
+            live.remove(name)
+        bounded = {name for profile in segment.profiles for name in profile}
+        if segment.backend == "tensorrt" and (
+            len(segment.profiles) != len(entry.profiles)
+            or not bounded <= {spec.name for spec in segment.inputs}
+        ):
+            raise InvalidBundleError(f"The profiles of {segment.file} do not fit the manifest.")
+        if not {*segment.aliases.values()} <= {use.input for use in entry.state}:
+            raise InvalidBundleError(f"{segment.file} overwrites an input that is no state.")
+    require([spec.name for spec in entry.outputs], "The model returns")

@@ -1,0 +1,1 @@
+"""Weight files, and how a bundle's own tensors are made from them."""

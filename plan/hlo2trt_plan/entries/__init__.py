@@ -1,0 +1,1 @@
+"""From modules and the request's options to entries: their weights, names, state and options."""
