@@ -209,3 +209,8 @@ SIGNATURE = "inputs", "outputs", "sizes", "profiles", "assertions"
 def is_one_engine(backends: Sequence[str]) -> bool:
     """Whether segments of those backends can be used without a runner."""
     return list(backends) == ["tensorrt"]
+
+
+def is_stored(name: str) -> bool:
+    """Whether a segment's input of that name comes from the bundle's weights."""
+    return name.startswith(("weight:", "constant:"))

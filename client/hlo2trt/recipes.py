@@ -12,7 +12,7 @@ from hlo2trt.errors import InvalidWeightsError
 
 Array = NDArray[Any]
 Operation = Literal[
-    "weight", "number", "convert", "reshape", "transpose", "slice", "concatenate",
+    "weight", "number", "convert", "reshape", "transpose", "slice", "pad", "concatenate",
     "add", "subtract", "multiply", "divide", "negate", "sqrt", "rsqrt", "exponential",
 ]  # fmt: skip
 
@@ -34,7 +34,7 @@ class Recipe(BaseModel, frozen=True):
     text: str = ""
     """A weight's key, or a number."""
     numbers: tuple[int, ...] = ()
-    """A shape, a permutation, an axis, or a start and an end for each axis."""
+    """A shape, a permutation, an axis, rows to add, or each axis's start and end."""
     dtype: str = ""
     """Of a number or a conversion."""
 
@@ -56,6 +56,8 @@ class Recipe(BaseModel, frozen=True):
                 return operands[0].transpose(self.numbers)
             case "slice":
                 return operands[0][tuple(map(slice, self.numbers[::2], self.numbers[1::2]))]
+            case "pad":
+                return np.pad(operands[0], ((0, self.numbers[0]), (0, 0)))
             case "concatenate":
                 return np.concatenate(operands, self.numbers[0])
             case "convert":

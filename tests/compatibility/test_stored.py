@@ -1,4 +1,4 @@
-"""What the first release stored. Never write these fixtures again: add newer ones beside them."""
+"""What releases have stored. Never write these fixtures again: add newer ones beside them."""
 
 import hashlib
 import json
@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import hlo2trt
+from hlo2trt.arrays import read_npz
 from hlo2trt.runner.xla import XlaSegment
 from hlo2trt_service.database import Database
 from tests.service.harness import Deployment
@@ -100,3 +101,28 @@ def test_the_bundles_wiring_formulas_and_xla_segment_still_run():
     np.testing.assert_allclose(model(signal)[0], np.fft.rfft(np.tanh(signal)), atol=1e-5)
     with pytest.raises(hlo2trt.errors.InvalidInputError):
         model(np.zeros((5, 8), np.float32))
+
+
+def test_the_version_2_bundle_opens_whole():
+    bundle = hlo2trt.Bundle(STORED / "bundle-2.zip")
+    bundle.verify()
+    with zipfile.ZipFile(bundle.path) as archive:
+        written = json.loads(archive.read("manifest.json"))
+    assert kept(written, bundle.manifest.model_dump(mode="json")) == written
+    assert (bundle.manifest.format_version, bundle.manifest.entry_names) == (
+        2,
+        ["prefill", "decode"],
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Simulated")
+@pytest.mark.parametrize("expected", ["logits", "swapped_logits"])
+def test_its_networks_state_and_recipes_still_give_what_jax_did(tmp_path, expected):
+    bundle, arrays = STORED / "bundle-2.zip", read_npz(STORED / "bundle-2.npz")
+    if expected == "swapped_logits":
+        other = STORED / "bundle-2-other.safetensors"
+        bundle = hlo2trt.swap_weights(bundle, other, tmp_path / "swapped.zip")
+    session = hlo2trt.Session(bundle, simulate=True)
+    session.call("prefill", tokens=arrays["prompt"], position=0)
+    logits, _ = session.call("decode", tokens=arrays["token"], position=3).nested
+    np.testing.assert_allclose(logits, arrays[expected], atol=1e-4)

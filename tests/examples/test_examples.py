@@ -79,3 +79,18 @@ def test_the_demo_leaves_a_checked_engine(run, tmp_path):
     assert "passed against XLA" in ended.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["transformer.engine"]
     assert is_engine(tmp_path / "transformer.engine")
+
+
+@pytest.mark.parametrize(
+    ("script", "text", "continued"),
+    [
+        # As Transformers gives them in f32.
+        ("llama.py", "The capital of France is", "The capital of France is Paris. Paris is the"),
+        ("t5.py", "translate English to German: The house is small.", "Das Haus ist klein."),
+    ],
+)
+def test_a_pretrained_model_generates_text_with_no_gpu(run, script, text, continued):
+    ended = run(script, text, "--simulate")
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stdout.startswith(continued)
+    assert "Simulated" in ended.stderr

@@ -103,3 +103,20 @@ func.func @main(%q: {x}, %k: {x}, %v: {x}) -> {x} {{
   return %7 : {x}
 }}
 """
+
+
+def remembering(factor):
+    """Adds `x @ w` to a donated total, and returns the total times `factor`."""
+    return f"""\
+func.func @main(%w: tensor<4x4xf32> loc("params['w']"), %b: tensor<1x4xf32> loc("params['b']"),
+    %x: tensor<1x4xf32> loc("x"), %total: tensor<1x4xf32> {{tf.aliasing_output = 1}} loc("total"))
+    -> (tensor<4xf32> {{jax.result_info = "result['y']"}}, tensor<1x4xf32>) {{
+  %product = stablehlo.dot %x, %w : (tensor<1x4xf32>, tensor<4x4xf32>) -> tensor<1x4xf32>
+  %biased = stablehlo.add %product, %b : tensor<1x4xf32>
+  %new = stablehlo.add %total, %biased : tensor<1x4xf32>
+  %factor = stablehlo.constant dense<{factor:.1f}> : tensor<1x4xf32>
+  %scaled = stablehlo.multiply %new, %factor : tensor<1x4xf32>
+  %y = stablehlo.reshape %scaled : (tensor<1x4xf32>) -> tensor<4xf32>
+  return %y, %new : tensor<4xf32>, tensor<1x4xf32>
+}}
+"""

@@ -10,7 +10,7 @@ from hlo2trt import Bundle, Plan
 from hlo2trt.errors import Cause
 from hlo2trt_service.cli import describe, main
 from tests.service.harness import HLO2TRT, environment
-from tests.service.modules import DYNAMIC, FOURIER, X, attention, npz, tiny
+from tests.service.modules import DYNAMIC, FOURIER, X, attention, npz, remembering, tiny
 
 
 @pytest.fixture
@@ -226,3 +226,28 @@ def test_names_and_bounds_need_no_json(hlo2trt, where):
     ended = hlo2trt(f"plan model.mlir {names} --dim rows=1:5 --value-bounds n=1:9 {where}", module)
     assert "same: float32[rows, 4], at most [5, 4]" in ended.stdout, ended.stderr
     assert "counted: float32[n_v0], at most [9]" in ended.stdout
+
+
+def test_entries_are_built_run_and_given_other_weights(hlo2trt, where, tmp_path):
+    ones = np.ones((1, 4), np.float32)
+    (tmp_path / "tenfold.mlir").write_text(remembering(10))
+    files = {"w": npz(w=np.eye(4, dtype="f")), "b": npz(b=ones), "b2": npz(b=4 * ones)}
+    for name, content in (files | {"x": npz(x=ones)}).items():
+        (tmp_path / f"{name}.npz").write_bytes(content)
+    flags = "--weights w.npz --weights b.npz --state donated --names module --simulatable"
+    built = hlo2trt(f"build model.mlir tenfold.mlir {flags} --kernels {where}", remembering(1))
+    assert "Wrote model.zip: entries model, tenfold" in built.stdout, built.stderr
+    assert "Kernels of model" in built.stdout and "Kernels of tenfold" in built.stdout
+    assert "State: 0 updated in place, 1 replaced" in hlo2trt("inspect model.zip").stdout
+
+    assert hlo2trt("swap model.zip --weights w.npz --weights b2.npz -o other.zip").returncode == 0
+    ran = hlo2trt("run model.zip x.npz --entry model --simulate -o first.npz")
+    assert "Simulated" in ran.stdout
+    hlo2trt("run other.zip x.npz --entry tenfold --simulate --state first.npz")
+    with np.load(tmp_path / "outputs.npz") as outputs:
+        assert (outputs["total"].tolist(), outputs["y"].tolist()) == ([[7] * 4], [70] * 4)
+
+    unsaid = hlo2trt("run model.zip x.npz --simulate")
+    assert (unsaid.returncode, "model, tenfold" in unsaid.stderr) == (3, True)
+    short = hlo2trt("swap model.zip --weights w.npz -o other.zip")
+    assert (short.returncode, "lack b" in short.stderr) == (3, True)

@@ -10,6 +10,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from hlo2trt.errors import UnsupportedError
+from hlo2trt.manifest import is_stored
 from hlo2trt_conversions.emulations import EMULATIONS, branches
 from hlo2trt_conversions.network.backends import Backend
 from hlo2trt_conversions.network.network import Network
@@ -107,7 +108,9 @@ class Conversion:
             for axis, size in enumerate(value.shape):
                 if not isinstance(size, int):
                     made.set_dimension_name(axis, str(size))
-            self.tensors[value] = Tensor(value.shape, value.dtype, made)
+            self.tensors[value] = Tensor(
+                value.shape, value.dtype, made, name=name if is_stored(name) else None
+            )
 
     def _read_size(self, size: Dim) -> tuple[Tensor, int | None, int] | None:
         known = len(self.segment.inputs)

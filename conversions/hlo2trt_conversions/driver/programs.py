@@ -11,7 +11,8 @@ from hlo2trt_plan.pipeline import Measure, optimise
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation.segments import with_copies
 from hlo2trt_plan.sharing.state import hold_state, with_aliases
-from hlo2trt_plan.sharing.weights import LARGEST_KEPT, Store, store_weights
+from hlo2trt_plan.sharing.uses import LARGEST_KEPT
+from hlo2trt_plan.sharing.weights import Store, store_weights
 
 
 def prepared(

@@ -23,12 +23,11 @@ def _scale(net: Network, x: Tensor, scale: Tensor, storage: DType) -> tuple[Tens
         raise Refusal("the layer takes positive scales")
     axes = [axis for axis, count in enumerate(array.shape) if count != 1]
     blocked = [axis for axis, count in enumerate(array.shape) if count != x.shape[axis]]
+    is_weight = x.array is not None or bool(x.name)
     if len(axes) <= 1 and not {*axes} & {*blocked}:
         array, settings = array.reshape(-1 if axes else ()), {"axis": axes[0]} if axes else {}
-    elif x.array is not None and x.rank == 2 and len(blocked) == 1:
-        if x.array.shape[blocked[0]] // array.shape[blocked[0]] not in _BLOCK_SIZES.get(
-            storage, ()
-        ):
+    elif is_weight and x.rank == 2 and len(blocked) == 1:
+        if x.shape[blocked[0]] // array.shape[blocked[0]] not in _BLOCK_SIZES.get(storage, ()):
             raise Refusal("the layer does not take blocks of that size")
         settings = {"axis": blocked[0]}
     else:

@@ -51,6 +51,7 @@ class _Binder:
     def bind(self, key: str, array: Array) -> bool:
         module, found = self._module, self._spellings.get(key, [])
         found = [at for at in found if not module.annotations[at].is_unused] or found
+        found = [at for at in found if not module.annotations[at].is_donated] or found
         found = [at for at in found if len(self._paths[at]) <= key.count(".") + 2] or found
         if not found:
             return False

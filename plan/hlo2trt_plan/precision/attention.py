@@ -16,13 +16,13 @@ from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ops import Action
 from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import BF16, F16, F32
-from hlo2trt_plan.precision.filled import limited, with_rows_as_heads
+from hlo2trt_plan.precision import cached
 from hlo2trt_plan.precision.rounding import Rounding, is_exact
 from hlo2trt_plan.raising.masks import conjuncts, hiding, is_causal
 from hlo2trt_plan.raising.scores import Attention, Step
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
-from hlo2trt_plan.sizes.expressions import Dim, bounds
+from hlo2trt_plan.sizes.expressions import bounds
 
 ADVICE = "build with --fp16 or --bf16"
 _NO_LAYER = "half precision cannot hold its scale, bias or mask"
@@ -66,56 +66,17 @@ def fused(found: Attention) -> Value:
 
 def fused_in_f32(found: Attention) -> Value | None:
     """The builder fuses f32 attention only for a single query, as in a step of decoding."""
-    is_fusable = _new_positions(found) == 1 and _with_fusable_heads(found) is found
+    is_fusable = cached.new_positions(found) == 1 and _with_fusable_heads(found) is found
     return _over_a_cache(_with_lean_masks(found)) if is_fusable else None
 
 
-def _new_positions(found: Attention) -> Dim | None:
-    """How many the call has written, if the keys and values are caches."""
-    keys, values = (_unrounded(x).made_by(o.CacheUpdate) for x in (found.k, found.v))
-    return keys.operands[1].shape[2] if keys and values else None
-
-
 def _over_a_cache(found: Attention) -> Value | None:
-    if (count := _new_positions(found)) is None:
+    if cached.new_positions(found) is None or _crashes_the_layer(found):
         return None
-    result = _limited(with_rows_as_heads(found) if count == 1 else found)
-    return result and emit.reshape(result, (*found.q.shape[:3], found.v.shape[3]))
-
-
-def _limited(found: Attention) -> Value | None:
     scale, masks = _leading_scale(found.steps)
-    bias = masks.pop(0) if masks and masks[0].action is Action.ADD else None
-    tests, fillers = [x.test for x in masks if x.test], {x.operand.scalar for x in masks}
-    if not tests or len(tests) < len(masks) or len(fillers) > 1 or not 0 < scale <= 1:
-        return None
-    if (bias and bias.operand.dtype != found.v.dtype) or _crashes_the_layer(found):
-        return None
-    (filler,) = fillers
-    if filler is None or not (
-        filler <= ABSORBING or (filler, masks[0].dtype) == (_LOWEST_F16, F16)
-    ):
-        active.get().note(
-            "Attention reads its whole cache, since a score could be as low as what its mask puts "
-            f"in. Mask with -inf, or a number below {ABSORBING:g}."
-        )
-        return None
-    if filler != -np.inf:
-        active.get().depart(f"Attention over a cache needs some visible score above {filler:.3g}.")
-    with np.errstate(over="ignore"):
-        is_infinite = np.isinf(np.array(filler).astype(found.softmax))
-    scaled = replace(
-        found, q=found.queries(), query_steps=[], steps=[_scaling(scale)] * (scale != 1)
+    return (
+        cached.attention(found, [_scaling(scale)] * (scale != 1), masks) if 0 < scale <= 1 else None
     )
-    return limited(
-        scaled, _all(tests), bias.operand if bias else None, np.nan if is_infinite else 0
-    )
-
-
-def _unrounded(x: Value) -> Value:
-    while step := x.made_by(o.Move, o.Convert):
-        x = step.operands[0]
-    return x
 
 
 def unfused(obstacle: str) -> str:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ByteSize
 from hlo2trt.builds import Stage
 from hlo2trt.errors import Cause
 from hlo2trt.kernels import KernelReport
-from hlo2trt.manifest import Entry, Manifest, Target, TensorSpec, if_used, is_one_engine
+from hlo2trt.manifest import Entry, Manifest, Target, TensorSpec, if_used, is_one_engine, is_stored
 from hlo2trt.options import Options
 from hlo2trt.report import Check, OutputCheck, Plan, PlannedSegment
 
@@ -76,7 +76,9 @@ def checks(found: Sequence[Check]) -> Iterator[str]:
         inputs = f" ({check.inputs})" if check.inputs else ""
         of = f" of {check.entry}" if check.entry else ""
         yield f"Sample {check.sample}{of}{inputs}: {subject} {verdict}{against[check.reference]}."
-        lines = [f"  {x.name}: {told}." for x in check.outputs if (told := _figures(x))]
+        worst = sorted(check.outputs, key=lambda x: -(x.relative_error or 0))
+        outputs = worst if check.entry else check.outputs
+        lines = [f"  {x.name}: {told}." for x in outputs if (told := _figures(x))]
         yield from _first(lines) if check.entry else lines
         if check.verdict == "inconclusive":
             yield from (f"  {told}" for told in (check.detail, check.first_overflow) if told)
@@ -214,9 +216,7 @@ def _signature(found: Plan | Manifest | Entry) -> Iterator[str]:
 
 
 def _segment(segment: PlannedSegment, verbose: bool) -> Iterator[str]:
-    inputs = (
-        x for x in segment.inputs if verbose or not x.name.startswith(("weight:", "constant:"))
-    )
+    inputs = (x for x in segment.inputs if verbose or not is_stored(x.name))
     yield from (f"in:  {_tensor(spec)}" for spec in inputs)
     yield from (f"out: {_tensor(spec)}" for spec in segment.outputs)
     counted: dict[str, Mapping[str, int]] = {

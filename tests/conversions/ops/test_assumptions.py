@@ -257,3 +257,20 @@ def test_loops_of_no_trips():
         return lax.fori_loop(0, count, lambda _, y: y * 2 + 1, x)
 
     assert listed(through("RECURRENCE", function, i32(0), f32([3, 4]))) == [[3, 4]]
+
+
+def test_caches():
+    """A position that is not visible holds NaN, as memory that was never written may."""
+
+    def step(k, v, q, new, at):
+        k, v = (lax.dynamic_update_slice_in_dim(x, new, at, 2) for x in (k, v))
+        scores = jnp.where(jnp.arange(64) <= at, q @ jnp.repeat(k, 2, 1).mT, -inf)
+        return k, v, jax.nn.softmax(scores) @ jnp.repeat(v, 2, 1)
+
+    k, v = (normal(2, 2, 64, 32, dtype=bf16, seed=seed) for seed in range(2))
+    others = normal(2, 4, 1, 32, dtype=bf16) / bf16(8), normal(2, 2, 1, 32, dtype=bf16), i32(20)
+    wanted = step(k, v, *others)
+    k, v = (np.where(np.arange(64)[:, None] > 20, bf16(nan), x) for x in (k, v))
+    state = ["in0=out0", "in1=out1"]
+    got = through("KV_CACHE_UPDATE ATTENTION_INPUT", step, k, v, *others, state=state)
+    assert_same([x[:, :, :21] for x in got], [x[:, :, :21] for x in wanted])

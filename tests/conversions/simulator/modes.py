@@ -100,3 +100,4 @@ def _features(node):
                 yield "boolean_mask" if node.operand(3).dtype == bool else "additive_mask"
             yield from {causal_kind(layer.attention)} - {"NONE"}
             yield from flags(grouped_query=node.operand(0).shape[1] != node.operand(1).shape[1])
+            yield from flags(lengths=node.input(6))

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 # Why a case may disagree: patterns for its name, and for the problem that it shows.
 EXPLAINED = {
     "No converter emits the layer, so the simulator lacks it": (
-        r"gridsample.*|lrn.*|nonmaxsuppression.*|reversesequence.*|tensorscatter",
+        r"gridsample.*|lrn.*|nonmaxsuppression.*|reversesequence.*",
         "no layer of this type",
     ),
     "Random values": (r"bernoulli.*", "random"),

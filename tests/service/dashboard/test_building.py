@@ -214,7 +214,9 @@ def test_weights_take_the_place_of_inputs(site, visit):
     tab.upload("sum.mlir", TWO_INPUTS.replace("?", "2"))
     expect(inputs := tab.section("Shapes").locator(".chip")).to_have_count(2)
     tab.page.get_by_text("Weights, samples, labels").click()
-    tab.upload("w.npz", modules.npz(arg1=np.ones((2, 4), "f4")), "Weights (.safetensors or .npz)")
+    tab.upload(
+        "w.npz", modules.npz(arg1=np.ones((2, 4), "f4")), "Weights (.safetensors, shards or .npz)"
+    )
     expect(inputs).to_have_text(["in0: f32[2, 4]"])
     tab.button("Build").click()
     tab.expect_status("Succeeded")

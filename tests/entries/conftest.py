@@ -1,0 +1,24 @@
+import itertools
+import warnings
+
+import pytest
+
+import hlo2trt
+from tests.entries.bundles import bundle_in
+
+
+@pytest.fixture
+def build(tmp_path):
+    """Builds modules, given by name, into a bundle that can be simulated."""
+    folders = (tmp_path / str(number) for number in itertools.count())
+    return lambda *arguments, **options: bundle_in(next(folders), *arguments, **options)
+
+
+@pytest.fixture(params=["simulated", pytest.param("on a GPU", marks=pytest.mark.gpu)])
+def start(request):
+    def session(built):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Simulated")
+            return hlo2trt.Session(built.path, simulate=request.param == "simulated")
+
+    return session
