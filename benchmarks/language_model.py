@@ -27,10 +27,12 @@ OTHER = "HuggingFaceTB/SmolLM2-135M"
 PROMPT, TOKENS = [504, 3575, 282, 4649, 314], 32  # "The capital of France is"
 LENGTHS = f"length=1:64:{llama.LONGEST_PROMPT}"
 SHARED = "Two engines, weights in the bundle"
+TWO, ONE = f"prefill decode --dim {LENGTHS}", f"prefill --entries prefill:{LENGTHS},decode:length=1"
 FORMS = {
-    SHARED: f"prefill decode --dim {LENGTHS} --simulatable",
-    "One engine with two profiles": f"prefill --entries prefill:{LENGTHS},decode:length=1",
-    "Two engines, weights in each": f"prefill decode --dim {LENGTHS} --weight-storage engine",
+    SHARED: f"{TWO} --simulatable",
+    "One engine with two profiles, weights in the bundle": ONE,
+    "One engine with two profiles, weights in it": f"{ONE} --weight-storage engine",
+    "Two engines, weights in each": f"{TWO} --weight-storage engine",
 }
 
 

@@ -158,7 +158,7 @@ class Options(_Strict):
         "Bundle",
         "Where weights are stored",
         "In the `bundle`, engines share weights and they can be swapped. `auto` does that if there "
-        "are several programs, or with `simulatable`.",
+        "are several entries, or with `simulatable`.",
     )
     simulatable: bool = _option(
         False,

@@ -166,6 +166,15 @@ def test_constants_that_modules_have_in_common_are_stored_once(build, simulatabl
         assert_same(run(built.path, x, entry="b"), [np.tanh(x @ shared) @ own], 1e-3)
 
 
+def test_the_profiles_of_one_engine_share_its_matrices(build):
+    w = normal(1024, 1024)
+    module = exported(lambda x: x @ w, normal(1, 1024), shapes=("n, _",))
+    entries = {"many": {"dims": {"n": "1:64"}}, "one": {"dims": {"n": 1}}}
+    built = build(module, entries=entries, simulatable=False)
+    assert (len(built.manifest.segments), built.stored_bytes) == (1, w.nbytes)
+    assert built.manifest.segments[0].bytes < w.nbytes / 4
+
+
 def test_weights_stay_in_the_engines_if_asked(build):
     function, shapes, _ = FOLDED["tied"]
     module = exported(function, given := weights(0, **shapes), X)

@@ -84,8 +84,8 @@ def test_the_demo_leaves_a_checked_engine(run, tmp_path):
 @pytest.mark.parametrize(
     ("script", "text", "continued"),
     [
-        # As Transformers gives them in f32.
-        ("llama.py", "The capital of France is", "The capital of France is Paris. Paris is the"),
+        # As Transformers begins in f32. Then comes a near tie, which bf16 decides otherwise.
+        ("llama.py", "The capital of France is", "The capital of France is Paris. Paris is "),
         ("t5.py", "translate English to German: The house is small.", "Das Haus ist klein."),
     ],
 )

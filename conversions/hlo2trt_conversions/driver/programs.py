@@ -21,7 +21,7 @@ def prepared(
     sources, options, store = source.every, source.asked, Store()
     programs = [*map(_optimised, sources, measures or [None] * len(sources))]
     programs = hold_state(programs, source.limits)
-    if keeps_weights_outside(options, len(programs)):
+    if keeps_weights_outside(options, sum(len(each.profiles) for each in sources)):
         programs = store_weights(programs, store, source.limits, every_constant=options.simulatable)
     for program in programs if options.simulatable else ():
         _require_one_copy(program)

@@ -70,7 +70,7 @@ def read(
     chosen = choose(names, read_entry, options, files.read(weights, limits.decompressed_bytes))
     needs_runner = (
         bool(options.entries or more_modules)
-        or keeps_weights_outside(options, len(chosen))
+        or keeps_weights_outside(options, 1)
         or any(each.side.module.state for each in chosen)
     )
     sources = []

@@ -49,7 +49,7 @@ def choose(
         group[2][name or entry_name(module.entry + ".")] = own
     modules = [module for _, module, _ in groups.values()]
     bind_weights(modules, weights)
-    if keeps_weights_outside(options, len(modules)):
+    if keeps_weights_outside(options, sum(len(x) for *_, x in groups.values())):
         for module in modules:
             module.opaque = {at for at in module.keys if can_stay_outside(module.bound[at])}
 
@@ -64,8 +64,9 @@ def choose(
     return chosen
 
 
-def keeps_weights_outside(options: Options, programs: int) -> bool:
-    by_need = programs > 1 or options.simulatable
+def keeps_weights_outside(options: Options, entries: int) -> bool:
+    """Even of one engine, the builder stores many weights once for each profile."""
+    by_need = entries > 1 or options.simulatable
     return by_need if options.weight_storage == "auto" else options.weight_storage == "bundle"
 
 

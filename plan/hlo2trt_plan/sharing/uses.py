@@ -10,6 +10,7 @@ from hlo2trt_plan.entries.weights import can_stay_outside
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import Array
+from hlo2trt_plan.program import Program
 from hlo2trt_plan.sharing.recipes import Moved, moved, recipes_in
 from hlo2trt_plan.sizes.expressions import Shape, bounds
 
@@ -100,14 +101,21 @@ class Agreement(NamedTuple):
     """Tables with an odd number of rows, which the builder would copy to pad them on each call."""
 
 
-def agreement(bodies: Sequence[Region], every_constant: bool) -> tuple[list[Uses], Agreement]:
+def agreement(programs: Sequence[Program], every_constant: bool) -> tuple[list[Uses], Agreement]:
+    bodies = [program.graph.body for program in programs]
     uses = [*map(Uses, bodies)]
     if overlapping := _stored_twice(uses):
         uses = [Uses(body, overlapping) for body in bodies]
-    return uses, _agreed(uses, every_constant)
+    counts = Counter(key for each in uses for key in {*each.constants.values()})
+    for program, each in zip(programs, uses):
+        if len(program.bounds.profiles) > 1:  # each may get a matrix in a layout of its own
+            counts.update(key for read, key in each.constants.items() if read.swapped)
+    return uses, _agreed(
+        uses, {key for key, count in counts.items() if count > 1 or every_constant}
+    )
 
 
-def _agreed(uses: Sequence[Uses], every_constant: bool) -> Agreement:
+def _agreed(uses: Sequence[Uses], constants: set[Hashable]) -> Agreement:
     forms, groups = defaultdict[Recipe, set[Moved]](set), defaultdict[str, set[Columns]](set)
     for each in uses:
         for reader, read in each.reads:
@@ -116,7 +124,6 @@ def _agreed(uses: Sequence[Uses], every_constant: bool) -> Agreement:
                 for key in form.base.sources():
                     groups[key].add(each.columns.get(reader, ()))
     candidates = {columns for each in uses for columns in each.columns.values()}
-    counts = Counter(key for each in uses for key in {*each.constants.values()})
     return Agreement(
         {form for alike in forms.values() if len(alike) == 1 for form in alike},
         {
@@ -124,7 +131,7 @@ def _agreed(uses: Sequence[Uses], every_constant: bool) -> Agreement:
             for columns in candidates
             if all(groups[key] == {columns} for form, _ in columns for key in form.base.sources())
         },
-        {key for key, count in counts.items() if count > 1 or every_constant},
+        constants,
         _padded(uses),
     )
 

@@ -46,8 +46,8 @@ class Store:
 def store_weights(
     programs: Sequence[Program], store: Store, limits: Limits, *, every_constant: bool
 ) -> list[Program]:
-    """A module's own constants go too if several programs have them, or with `every_constant`."""
-    uses, agreed = agreement([program.graph.body for program in programs], every_constant)
+    """A module's own constants go too if they would be stored twice, or with `every_constant`."""
+    uses, agreed = agreement(programs, every_constant)
     results = []
     for program, each in zip(programs, uses):
         outside = _Outside(each, store, agreed)
