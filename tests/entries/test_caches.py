@@ -29,6 +29,7 @@ DECODERS = {
     "an index for each row": replace(LONG, update="rows", batch=3, layout="bhsd"),
     "an added mask": replace(LONG, attention="added", filler=np.finfo("f").min),
     "a mask of -1e9": replace(LONG, filler=-1e9),
+    "an added mask of -1e9": replace(LONG, attention="added", filler=-1e9),
     "f16": replace(LONG, dtype=np.float16, filler=-1e30),
     "one head of keys": replace(LONG, groups=1),
     "no groups": replace(LONG, groups=4, attention="jax"),
@@ -199,7 +200,28 @@ def test_a_mask_that_is_added_and_does_not_hide_is_left_as_it_is(build, start):
     decoder = Decoder(attention="added", filler=-2.5, layers=1)
     built = build(decoder.exported(), decoder.weights(), state="donated")
     follow(start(built), decoder, [("main", 1, position) for position in range(3)])
-    assert "its mask is added" in built.notes
+    assert "is not low enough" in built.notes
+
+
+@pytest.mark.parametrize("rows", [1, pytest.param(3, marks=slow)])
+@pytest.mark.parametrize("mask_shape", [(1, 1), pytest.param((2, 3), marks=slow)])
+def test_heads_with_no_batch_axis_are_read_in_place(build, start, rows, mask_shape):
+    def step(k, v, q, new, at, visible):
+        k, v = (x.at[at].set(new[0]) if rows == 1 else x.at[:rows].set(new) for x in (k, v))
+        scores = jnp.einsum("kgtd,skd->kgts", q, k, preferred_element_type="f") / 8
+        weights = jax.nn.softmax(scores + jnp.where(visible, 0, -1e9)).astype(bf16)
+        return {"k": k, "v": v, "mixed": jnp.einsum("kgts,skd->kgtd", weights, v)}
+
+    k, v = (normal(2048, 2, 64, dtype=bf16, seed=seed) for seed in range(2))
+    visible = np.random.default_rng(0).random((*mask_shape, rows, 2048)) < 0.002
+    visible[-1, -1, -1] = rows == 1
+    arguments = normal(2, 3, rows, 64, dtype=bf16), normal(rows, 2, 64, dtype=bf16), i32(3), visible
+    built = build(exported(step, k, v, *arguments, donate=("k", "v")), state="donated")
+    (session := start(built)).set_state(k=k, v=v)
+    wanted = step(jnp.asarray(k), jnp.asarray(v), *arguments)["mixed"]
+    assert_same([session.call("main", *arguments).nested["mixed"]], [wanted], rtol=4e-2)
+    assert built.kernels().totals.fused_attentions == 1
+    assert rows > 1 or built.kernels().totals.bytes < 1.2 * 2 * k.nbytes
 
 
 def test_what_lies_past_the_filled_length_is_never_read(build, start):

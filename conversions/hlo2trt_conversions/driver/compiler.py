@@ -9,22 +9,21 @@ import itertools
 import logging
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import hlo2trt_conversions
 import hlo2trt_plan
 from hlo2trt.arrays import write_npz
-from hlo2trt.errors import BuilderError, CheckFailedError, UnsupportedError
+from hlo2trt.errors import CheckFailedError, UnsupportedError
 from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.report import Check, Plan
 from hlo2trt.version import __version__
 from hlo2trt_conversions.driver import (
-    building,
     bundling,
     checking,
     kernels,
@@ -33,14 +32,12 @@ from hlo2trt_conversions.driver import (
     programs,
     reporting,
 )
-from hlo2trt_conversions.driver.conversion import Conversion, has_definition
+from hlo2trt_conversions.driver.engines import Built, build_program
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.reference.process import Session
 from hlo2trt_conversions.driver.source import Source, fingerprint, read, signature
 from hlo2trt_conversions.network import backends
-from hlo2trt_plan.graph.ssa import Op
 from hlo2trt_plan.pipeline import Measure
-from hlo2trt_plan.program import Program
 
 __all__ = [
     "Compiled",
@@ -56,7 +53,6 @@ __all__ = [
 ]
 
 log = logging.getLogger("hlo2trt.build")
-_MOST_REJECTIONS = 16
 _WARM_UP = """
 func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %y = stablehlo.dot %x, %x : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
@@ -139,8 +135,8 @@ def compile(
         for each, own in zip(sources, loaders)
     ]
     found, store = programs.prepared(source, measures)
-    build = partial(_built, folder, single_engine, on_stage, timing_cache)
-    built: list[_Built] = []
+    build = partial(build_program, folder, single_engine, on_stage, timing_cache)
+    built: list[Built] = []
     for each, program in zip(sources, found):
         built.append(build(each, program, sum(len(x.manifest.segments) for x in built)))
     manifest = bundling.joined_manifest([each.manifest for each in built])
@@ -161,91 +157,8 @@ def compile(
     return Compiled(manifest, report, checks, built[0].planned, launched)
 
 
-@dataclass
-class _Built:
-    planned: Planned
-    manifest: Manifest
-    report: Plan
-    listings: dict[int, str] = field(default_factory=dict)
-
-
-def _built(
-    folder: Path,
-    single_engine: bool,
-    on_stage: Callable[[str], None],
-    timing_cache: Path | None,
-    source: Source,
-    program: Program,
-    first_segment: int,
-) -> _Built:
-    """Plans again for as long as the builder rejects an op."""
-    options, backend = source.options, backends.backend(source.options.backend)
-    rejected, by_definition = dict[Op, str](), set[Op]()
-    while True:
-        on_stage("convert")
-        planned = planning.plan(
-            program,
-            backend,
-            options,
-            single_engine=single_engine,
-            rejected=rejected,
-            by_definition=by_definition,
-        )
-        manifest = reporting.manifest(source, planned, backend.target(options), first_segment)
-        built = _Built(planned, manifest, reporting.report(source, planned, manifest))
-        _log(built.report, first_segment)
-        on_stage("build")
-        if not (rejection := _build(options, built, folder, timing_cache)):
-            return built
-        op, reason = rejection
-        cause = planning.refusal(op, reason)
-        if has_definition(op) and op not in by_definition:
-            by_definition.update(x for x in program.graph.body.ops if x.name == op.name)
-        elif (
-            options.fallback
-            and not single_engine
-            and op not in rejected
-            and len(rejected) < _MOST_REJECTIONS
-        ):
-            rejected[op] = reason
-        else:
-            raise BuilderError.because(cause)
-        log.warning("%s Planning again.", cause)
-
-
-def _log(report: Plan, first_segment: int) -> None:
-    for warning in report.warnings:
-        log.warning("%s", warning)
-    for index, segment in enumerate(report.segments, first_segment):
-        layers = f", layers: {sum(segment.layers.values())}" if segment.layers else ""
-        log.info("Segment %d: %s. Ops: %d%s.", index, segment.backend, len(segment.ops), layers)
-
-
-def _build(
-    options: Options, built: _Built, folder: Path, timing_cache: Path | None
-) -> tuple[Op, str] | None:
-    """Writes every segment's file, or else gives the op that the builder rejects, and why."""
-    planned, manifest = built.planned, built.manifest
-    for index, (part, spec) in enumerate(zip(planned.parts, manifest.segments)):
-        data: Any = part
-        if isinstance(part, Conversion):
-            try:
-                data = building.build(planned, part, options, timing_cache)
-            except building.Rejection as rejection:
-                for earlier in manifest.files:
-                    (folder / earlier.file).unlink(missing_ok=True)
-                op = building.first_rejected(planned, part, options)
-                return op, f"the builder rejects it: {str(rejection).rstrip('. ')}"
-            built.report.segments[index].activation_bytes = part.net.backend.activation_bytes
-            built.listings[index] = part.net.backend.listing or ""
-            if options.simulatable:
-                bundling.write_network(part, spec, folder)
-        bundling.write_file(memoryview(data), spec, folder)
-    return None
-
-
 def _write_kernels(
-    sources: Sequence[Source], built: Sequence[_Built], manifest: Manifest, folder: Path
+    sources: Sequence[Source], built: Sequence[Built], manifest: Manifest, folder: Path
 ) -> KernelReport | None:
     """One file for each entry. Gives the first's."""
     reports, names = [], manifest.entry_names
@@ -264,7 +177,7 @@ def _write_kernels(
 
 def _check(
     sources: Sequence[Source],
-    built: Sequence[_Built],
+    built: Sequence[Built],
     measures: Sequence[Measure | None],
     loaders: Sequence[checking.Loaders],
     folder: Path,

@@ -64,7 +64,6 @@ def rows_of(cache: Shape, starts: Value, count: Dim) -> Value:
 
 
 def _window(cache: Value, starts: Value, shape: Shape) -> Value:
-    if starts.shape == (1,):
-        return emit.take(cache, starts + emit.iota(shape[2], I32), 2)
+    """As rows of a table: the builder fails to order a gather along the positions."""
     table = emit.reshape(cache, (product(cache.shape[:3]), cache.shape[3]))
     return emit.take(table, rows_of(cache.shape, starts, shape[2]))

@@ -1,0 +1,110 @@
+"""Writes the segments of one program."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hlo2trt.errors import BuilderError
+from hlo2trt.manifest import Manifest
+from hlo2trt.options import Options
+from hlo2trt.report import Plan
+from hlo2trt_conversions.driver import (
+    building,
+    bundling,
+    planning,
+    reporting,
+)
+from hlo2trt_conversions.driver.conversion import Conversion, has_definition
+from hlo2trt_conversions.driver.planning import Planned
+from hlo2trt_conversions.driver.source import Source
+from hlo2trt_conversions.network import backends
+from hlo2trt_plan.graph.ssa import Op
+from hlo2trt_plan.program import Program
+
+log = logging.getLogger("hlo2trt.build")
+_MOST_REJECTIONS = 16
+
+
+@dataclass
+class Built:
+    planned: Planned
+    manifest: Manifest
+    report: Plan
+    listings: dict[int, str] = field(default_factory=dict)
+
+
+def build_program(
+    folder: Path,
+    single_engine: bool,
+    on_stage: Callable[[str], None],
+    timing_cache: Path | None,
+    source: Source,
+    program: Program,
+    first_segment: int,
+) -> Built:
+    """Plans again for as long as the builder rejects an op."""
+    options, backend = source.options, backends.backend(source.options.backend)
+    rejected, by_definition = dict[Op, str](), set[Op]()
+    while True:
+        on_stage("convert")
+        planned = planning.plan(
+            program,
+            backend,
+            options,
+            single_engine=single_engine,
+            rejected=rejected,
+            by_definition=by_definition,
+        )
+        manifest = reporting.manifest(source, planned, backend.target(options), first_segment)
+        built = Built(planned, manifest, reporting.report(source, planned, manifest))
+        _log(built.report, first_segment)
+        on_stage("build")
+        if not (rejection := _build(options, built, folder, timing_cache)):
+            return built
+        op, reason = rejection
+        cause = planning.refusal(op, reason)
+        if has_definition(op) and op not in by_definition:
+            by_definition.update(x for x in program.graph.body.ops if x.name == op.name)
+        elif (
+            options.fallback
+            and not single_engine
+            and op not in rejected
+            and len(rejected) < _MOST_REJECTIONS
+        ):
+            rejected[op] = reason
+        else:
+            raise BuilderError.because(cause)
+        log.warning("%s Planning again.", cause)
+
+
+def _log(report: Plan, first_segment: int) -> None:
+    for warning in report.warnings:
+        log.warning("%s", warning)
+    for index, segment in enumerate(report.segments, first_segment):
+        layers = f", layers: {sum(segment.layers.values())}" if segment.layers else ""
+        log.info("Segment %d: %s. Ops: %d%s.", index, segment.backend, len(segment.ops), layers)
+
+
+def _build(
+    options: Options, built: Built, folder: Path, timing_cache: Path | None
+) -> tuple[Op, str] | None:
+    """Writes every segment's file, or else gives the op that the builder rejects, and why."""
+    planned, manifest = built.planned, built.manifest
+    for index, (part, spec) in enumerate(zip(planned.parts, manifest.segments)):
+        data: Any = part
+        if isinstance(part, Conversion):
+            try:
+                data = building.build(planned, part, options, timing_cache)
+            except building.Rejection as rejection:
+                for earlier in manifest.files:
+                    (folder / earlier.file).unlink(missing_ok=True)
+                op = building.first_rejected(planned, part, options)
+                return op, f"the builder rejects it: {str(rejection).rstrip('. ')}"
+            built.report.segments[index].activation_bytes = part.net.backend.activation_bytes
+            built.listings[index] = part.net.backend.listing or ""
+            if options.simulatable:
+                bundling.write_network(part, spec, folder)
+        bundling.write_file(memoryview(data), spec, folder)
+    return None
