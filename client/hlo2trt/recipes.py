@@ -37,6 +37,14 @@ class Recipe(BaseModel, frozen=True):
     """A shape, a permutation, an axis, rows to add, or each axis's start and end."""
     dtype: str = ""
     """Of a number or a conversion."""
+    checked: bool = False
+    """The build's weights were within the conversion's range, so others must be too."""
+
+    def with_checks(self, weights: Mapping[str, Array]) -> "Recipe":
+        narrows = self.op == "convert" and self.dtype == "float16"
+        checked = narrows and fits(self.of[0].apply(weights), np.dtype(self.dtype))
+        of = tuple(operand.with_checks(weights) for operand in self.of)
+        return self.model_copy(update={"of": of, "checked": checked})
 
     def sources(self) -> Iterator[str]:
         yield from [self.text] * (self.op == "weight")
@@ -68,12 +76,13 @@ class Recipe(BaseModel, frozen=True):
 
     def _converted(self, array: Array) -> Array:
         dtype = np.dtype(self.dtype)
-        if dtype == np.float16 and not fits(array, dtype):
+        if self.checked and not fits(array, dtype):
             raise InvalidWeightsError(
-                f"The weight {next(self.sources())[:200]} is outside the range of float16, in "
+                f"The weight {', '.join(self.sources())[:200]} is outside the range of float16, in "
                 "which the engines take it. Build with these weights, or in bf16."
             )
-        return array.astype(dtype)
+        with np.errstate(over="ignore"):
+            return array.astype(dtype)
 
 
 def fits(array: Array, half: np.dtype[Any]) -> bool:

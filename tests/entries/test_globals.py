@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import hlo2trt
 from hlo2trt.errors import InvalidModuleError, InvalidWeightsError, UnsupportedError
+from tests.entries.bundles import saved
 from tests.harness import assert_same, f32
 
 X = f32([1, 2, 3])
@@ -11,7 +13,8 @@ COUNTER = """module @counter {
   ml_program.global private mutable @_total$0(dense<[1.0, 0.0, 0.0]> : tensor<3xf32>)
     : tensor<3xf32>
   ml_program.global private mutable @calls : tensor<i32>
-  ml_program.global private @"the scale"(dense<2.0> : tensor<3xf32>) : tensor<3xf32>
+  ml_program.global private @"the scale"(dense<2.0>
+    : tensor<3xf32>) : tensor<3xf32>
   func.func @add(%x: tensor<3xf32>) -> tensor<3xf32> {
     %scale = ml_program.global_load_const @"the scale" : tensor<3xf32>
     %scaled = stablehlo.multiply %x, %scale : tensor<3xf32>
@@ -62,7 +65,9 @@ def test_a_global_is_state_without_being_asked_for(build):
 
 
 def test_a_constant_global_can_come_from_the_weights(build, start):
-    external = COUNTER.replace("dense<2.0> : tensor<3xf32>", "#ml_program.extern<tensor<3xf32>>")
+    external = COUNTER.replace(
+        "dense<2.0>\n    : tensor<3xf32>", "#ml_program.extern<tensor<3xf32>>"
+    )
     session = start(build(external, {"the scale": X}, entry="add"))
     assert_same([*session.call("add", X).values()], [f32([2, 0, 0]) + X * X])
     with pytest.raises(InvalidWeightsError, match="lack the scale"):
@@ -89,3 +94,21 @@ STORE = "ml_program.global_store @_total$0 = %x : tensor<3xf32>"
 def test_a_store_that_cannot_be_followed(build, store, error, complaint):
     with pytest.raises(error, match=complaint):
         build(COUNTER.replace(STORE, store), entry="put")
+
+
+@pytest.mark.filterwarnings("ignore:Simulated")
+@pytest.mark.parametrize(
+    "value", ["#ml_program.extern<tensor<3xf32>>", "sparse<[[1]], [9.0]> : tensor<3xf32>"]
+)
+def test_a_first_value_that_cannot_be_read_must_come_from_the_weights(build, tmp_path, value):
+    module = COUNTER.replace("dense<[1.0, 0.0, 0.0]> : tensor<3xf32>", value)
+    with pytest.raises(InvalidWeightsError, match="lack _total"):
+        build(module, entry="add")
+    built, other = (
+        build(module, {"_total$0": 0 * X}, entry="add"),
+        saved(tmp_path / "w", {"_total$0": X}),
+    )
+    session = hlo2trt.Session(
+        hlo2trt.swap_weights(built.path, other, tmp_path / "b.zip"), simulate=True
+    )
+    assert_same([session.get_state()["_total$0"]], [X])

@@ -145,3 +145,8 @@ def test_entries_of_one_function_are_profiles_of_one_engine(build, start):
 def test_entries_that_cannot_be(build, modules, options, error, complaint):
     with pytest.raises(error, match=complaint):
         build(modules, **options)
+
+
+def test_a_none_among_the_results_keeps_its_place(build, start):
+    outputs = start(build(exported(lambda x: (None, x.sum(), [x.max()]), X))).call("main", X)
+    assert outputs.nested == (None, 6, (3,))

@@ -162,7 +162,7 @@ def test_entries_start_advance_and_read_one_state(build, start, first):
     }
     session = start(built := build(modules, state="donated"))
     assert pairs(built, "peek") == {"cache.k": ("in0", None), "cache.v": ("in1", None)}
-    session.call("restart", *arguments)
+    session.call("restart", X)
     assert session.call("advance") == {}
     assert_same([session.call("peek").nested], [3 * X + 1])
 
@@ -240,3 +240,43 @@ def test_a_sample_may_leave_out_the_state_and_is_checked_with_its_entry(build):
         build(modules, state="donated", samples=[{"in0": X[:1]}])
     with pytest.raises(hlo2trt.errors.CheckFailedError, match="Sample 0 of negate"):
         build(modules, state="donated", samples=[{"in0": X[:2], "out0": X[:2]}])
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "donate"),
+    [
+        (lambda x, state: (x * state[0], state[0] + x, state[1] - x), (X, (X, X)), "state"),
+        (lambda h, c: {"hidden": h + 1, "cell": c * 2}, (X, X), ("h", "c")),
+    ],
+    ids=["a tuple among other results", "keys that JAX sorts"],
+)
+def test_a_pairing_that_could_be_another_gets_a_warning(build, function, arguments, donate):
+    (warning,) = build(exported(function, *arguments, donate=donate), state="donated").plan.warnings
+    assert "Give it as pairs" in warning
+
+
+@pytest.mark.parametrize(
+    ("other", "argument"),
+    [
+        (lambda state: (state[0].sum(), state[0] * 5), (X, X)),
+        (lambda x: (x + 1, x + 2, x + 3), X),
+    ],
+    ids=["reads a part", "returns more"],
+)
+def test_results_that_only_resemble_the_state_do_not_replace_it(build, other, argument):
+    step = exported(lambda state: ((state[0] + 1, state[1] + 2),), (X, X), donate="state")
+    built = build({"step": step, "other": exported(other, argument)}, state="donated")
+    assert not any(use.output for use in built.manifest.entry("other").state)
+
+
+def test_donated_arguments_that_jax_drops_are_state_all_the_same(build, start):
+    modules = {
+        "advance": exported(
+            lambda cache: {"k": cache["k"] + 1, "v": -cache["k"]}, STATE, donate="cache"
+        ),
+        "restart": exported(lambda x, cache: restart(x), X, STATE, donate="cache"),
+    }
+    session = start(build(modules, state="donated"))
+    session.call("restart", X)
+    session.call("advance")
+    assert_same([*session.get_state(nested=True)["cache"].values()], [X + 1, -X])

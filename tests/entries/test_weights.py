@@ -209,3 +209,44 @@ def test_a_swap_that_would_be_wrong_is_refused_and_leaves_the_output(
     with pytest.raises(InvalidWeightsError, match=complaint):
         swapped(built, {key: x for key, x in (FIRST | change).items() if x is not None}, tmp_path)
     assert (tmp_path / "swapped.zip").read_bytes() == b"before"
+
+
+@pytest.mark.parametrize(
+    ("function", "stays_f32"),
+    [
+        (lambda p, x: x @ (p["w"][0] * 1e6), True),
+        (lambda p, x: (x @ p["w"][0]) @ p["w"][1] * 1e7, True),
+        (lambda p, x: (x @ p["w"][0])[0] + p["w"][1, 0].astype(np.float16), False),
+    ],
+    ids=["folded", "one of a stack", "the module's own cast"],
+)
+def test_what_f16_cannot_hold_is_treated_as_a_constant_would_be(build, function, stays_f32):
+    given = {"w": weights(0, w=(2, *SQUARE))["w"] * np.float32([1, 1e-7]).reshape(2, 1, 1)}
+    built = build(exported(function, given, X), given, precision="fp16")
+    assert ("outside the range of f16" in built.notes) == stays_f32
+    wanted = function(given, X)
+    assert_same(run(built.path, X), [wanted], 0, atol=5e-3 * abs(wanted).max())
+
+
+def test_a_swap_tests_the_range_of_each_part_of_a_stack(build, tmp_path):
+    function, shapes, _ = FOLDED["stacked layers"]
+    built = build(exported(function, given := weights(0, **shapes), X), given, precision="fp16")
+    with pytest.raises(InvalidWeightsError, match="outside the range"):
+        swapped(built, {"w": given["w"] * np.float32([1, 1e-7]).reshape(2, 1, 1)}, tmp_path)
+
+
+def test_a_key_finds_the_nearest_argument_though_it_is_donated_or_unused(build):
+    def function(params, aux):
+        return params["w"] + aux["mu"]["w"] * aux["mu"]["b"]
+
+    module = exported(function, {"b": X, "w": X}, {"mu": {"b": X, "w": X}}, donate="params")
+    built = build(module, {"w": X, "b": X}, names="module")
+    assert [spec.name for spec in built.manifest.inputs] == ["aux.mu.b", "aux.mu.w"]
+
+
+def test_a_key_that_takes_another_entrys_input_gets_a_warning(build):
+    modules = {
+        "a": exported(lambda p, x: p["scale"] * x, {"scale": X}, X),
+        "b": exported(lambda x, scale: x / scale, X, X),
+    }
+    assert "bound to p['scale'] and to scale" in build(modules, {"scale": X}).plan.warnings[0]

@@ -70,8 +70,8 @@ def nested(leaves: Sequence[tuple[Path, Any]]) -> Any:
         if not path:
             return value
         branches.setdefault(path[0], []).append((path[1:], value))
-    if branches.keys() == {*range(len(branches))}:
-        return tuple(nested(branches[index]) for index in range(len(branches)))
+    if all(isinstance(step, int) for step in branches) and max(branches) < 2 * len(branches) + 8:
+        return tuple(nested(branches.get(index, ())) for index in range(max(branches) + 1))
     return {step: nested(inner) for step, inner in branches.items()}
 
 

@@ -37,13 +37,12 @@ class Session:
         self.manifest, self.simulated = loaded.manifest, simulate
         self._walks = {name: loaded.walk(name) for name in self.manifest.entry_names}
         self._states = {state.name: state for state in self.manifest.state}
-        self._specs = {
-            use.state: spec
-            for entry in self.manifest.entries.values()
-            for use in entry.state
-            for spec in entry.inputs
-            if spec.name == use.input
-        }
+        self._specs: dict[str, TensorSpec] = {}
+        for walk in self._walks.values():
+            for spec in (spec for spec in walk.entry.inputs if spec.name in walk.reads):
+                name = walk.reads[spec.name].name
+                if name not in self._specs or name == ".".join(map(str, spec.path or ())):
+                    self._specs[name] = spec
         self._lock = threading.RLock()
         self.reset()
 

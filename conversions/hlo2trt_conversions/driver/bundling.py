@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from hlo2trt.errors import InvalidOptionsError, UnsupportedError
 from hlo2trt.manifest import (
     Entry,
@@ -18,6 +16,7 @@ from hlo2trt.manifest import (
     WeightSource,
     WeightTensor,
 )
+from hlo2trt.recipes import Recipe
 from hlo2trt.report import Plan
 from hlo2trt.weights import safetensors, storing
 from hlo2trt_conversions import simulator
@@ -75,16 +74,15 @@ def write_network(conversion: Conversion, spec: Segment, folder: Path) -> None:
 
 
 def write_weights(source: Source, store: Store, manifest: Manifest, folder: Path) -> None:
-    arrays, initial = dict(store.arrays), initial_values(source)
+    arrays, recipes, initial = dict(store.arrays), dict(store.recipes), _initial_values(source)
     for state in (state for state in manifest.state if state.name in initial):
-        state.initial = f"initial:{state.name}"
-        arrays[state.initial] = initial[state.name]
+        state.initial, (array, key) = f"initial:{state.name}", initial[state.name]
+        arrays[state.initial] = array
+        recipes |= {state.initial: Recipe(op="weight", text=key)} if key else {}
     if not arrays:
         return
     tensors = [
-        WeightTensor(
-            name=name, dtype=x.dtype.name, shape=[*x.shape], recipe=store.recipes.get(name)
-        )
+        WeightTensor(name=name, dtype=x.dtype.name, shape=[*x.shape], recipe=recipes.get(name))
         for name, x in sorted(arrays.items(), key=lambda item: -item[1].itemsize)
     ]
     with (folder / (name := "weights.safetensors")).open("wb") as file:
@@ -94,22 +92,29 @@ def write_weights(source: Source, store: Store, manifest: Manifest, folder: Path
     )
 
 
-def initial_values(source: Source) -> dict[str, Array]:
-    """Of the states that do not start as zeros."""
-    found: dict[str, Array] = {}
+def _initial_values(source: Source) -> dict[str, tuple[Array, str | None]]:
+    """Of the states that do not start as zeros, with the key of any that is a weight."""
+    found: dict[str, tuple[Array, str | None]] = {}
     for side in (each.side for each in source.every):
         for name, port in side.reads.items():
             if (held := side.said_of(port).of_global) and held.value is not None:
-                if found.setdefault(name, held.value).tobytes() != held.value.tobytes():
+                if (
+                    found.setdefault(name, (held.value, held.key))[0].tobytes()
+                    != held.value.tobytes()
+                ):
                     raise InvalidOptionsError(f"The modules give the global {name} two values.")
-    found = {name: x for name, x in found.items() if np.frombuffer(x.tobytes(), np.uint8).any()}
-    if odd := [name for name, x in found.items() if x.dtype.name not in safetensors.CODES]:
+    found = {name: (x, key) for name, (x, key) in found.items() if key or x.tobytes().strip(b"\0")}
+    if odd := [name for name, (x, _) in found.items() if x.dtype.name not in safetensors.CODES]:
         raise UnsupportedError(f"The global {odd[0]} has a type that a bundle cannot store.")
     return found
 
 
 def _sources(source: Source) -> list[WeightSource]:
-    found: dict[str, WeightSource] = {}
+    found = {
+        key: WeightSource(key=key, argument=name, dtype=x.dtype.name, shape=[*x.shape])
+        for name, (x, key) in _initial_values(source).items()
+        if key
+    }
     for module in (each.module for each in source.every):
         for at, key in module.keys.items():
             array, is_fixed = module.bound[at], at not in module.opaque

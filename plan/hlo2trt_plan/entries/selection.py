@@ -48,7 +48,7 @@ def choose(
         group = groups.setdefault(repr((upload, module.entry, rest)), (upload, module, {}))
         group[2][name or entry_name(module.entry + ".")] = own
     modules = [module for _, module, _ in groups.values()]
-    bind_weights(modules, weights)
+    warnings = bind_weights(modules, weights)
     if keeps_weights_outside(options, sum(len(x) for *_, x in groups.values())):
         for module in modules:
             module.opaque = {at for at in module.keys if can_stay_outside(module.bound[at])}
@@ -59,6 +59,7 @@ def choose(
         side = _side(module, entries, options, used)
         narrowed = _narrowed(side, entries, options, used if len(groups) > 1 else None)
         chosen.append(Chosen(upload, side, narrowed, _profiles(narrowed, entries)))
+    chosen[0].side.warnings += warnings
     _require_use(options, used, chosen)
     assign_state([each.side for each in chosen], options.state)
     return chosen

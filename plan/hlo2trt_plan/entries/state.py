@@ -108,29 +108,32 @@ def _add_pair(sides: Sequence[Side], before: str, after: str) -> None:
 
 def _add_donated(side: Side) -> None:
     """JAX gives a donated buffer to the first result of its type, so structure counts for more."""
-    donated = [x for x in side.inputs if side.said_of(x).is_donated and _name(x) not in side.writes]
-    side.reads |= {_name(port): port for port in donated}
+    marked = [port for port in side.inputs if side.said_of(port).is_donated]
+    roots = {port.path[0] for port in marked if port.path}
+    dropped = [x for x in side.inputs if side.said_of(x).is_unused and roots & {*x.path[:1]}]
+    donated = [port for port in marked + dropped if _name(port) not in side.writes]
     for root, leaves in _by_root(donated).items():
-        for rest, output in (_same_structure(root, leaves, side.free_outputs) or {}).items():
+        for rest, output in (_same_structure(root, leaves, side) or {}).items():
             side.write(_name(leaves[rest]), output)
-    left = [port for port in donated if _name(port) not in side.writes]
+    left = [port for port in marked if _name(port) not in side.writes]
     left.sort(key=lambda port: side.said_of(port).aliases is None)
+    choices = {port: [x for x in side.free_outputs if _fit(port.type, x.type)] for port in left}
     for port in left:
-        alike = [x for x in side.free_outputs if _fit(port.type, x.type)]
-        if not alike:
+        if not (alike := [x for x in choices[port] if x in side.free_outputs]):
             raise InvalidOptionsError(
                 f"{_name(port)} is donated, but {side.entries[0]} has no result of its type to "
                 "replace it. Give the state as pairs, as in1=out0."
             )
         aliased = [x for x in alike if x.index == side.said_of(port).aliases]
         side.write(_name(port), (aliased or alike)[0])
-    for port in left:
-        if others := [x for x in side.free_outputs if _fit(port.type, x.type)]:
-            side.warnings.append(
-                f"The state {_name(port)} is taken to become {side.writes[_name(port)].name} of "
-                f"{side.entries[0]}, but {others[0].name} has its type too. If that is meant, "
-                f"give the state {_name(port)}={others[0].name}."
-            )
+    side.reads |= {_name(port): port for port in donated if _name(port) in side.writes}
+    if guessed := [_name(port) for port in left if len(choices[port]) > 1]:
+        pairs = ", ".join(f"{name}={side.writes[name].name}" for name in guessed[:4])
+        side.warnings.append(
+            f"Several results of {side.entries[0]} have the type of a donated argument, so the "
+            f"state is taken to be {pairs}{', ...' * (len(guessed) > 4)}. "
+            "Give it as pairs to settle that."
+        )
 
 
 def _by_root(ports: Sequence[Port]) -> dict[str, dict[str, Port]]:
@@ -140,18 +143,23 @@ def _by_root(ports: Sequence[Port]) -> dict[str, dict[str, Port]]:
     return trees
 
 
-def _same_structure(
-    root: str, leaves: Mapping[str, Port], outputs: Sequence[Port]
-) -> dict[str, Port] | None:
-    """The one part of the results that has these leaves. A lone array must have the name too."""
-    rest = next(iter(leaves))
-    starts = {x.dotted.removesuffix(rest) for x in outputs if x.path and x.dotted.endswith(rest)}
-    by_path = {x.dotted: x for x in outputs}
+def _same_structure(root: str, leaves: Mapping[str, Port], side: Side) -> dict[str, Port] | None:
+    """The one part of the results that has just these leaves. A lone array needs the name too."""
+    rest, free = next(iter(leaves)), side.free_outputs
+    starts = {x.dotted.removesuffix(rest) for x in free if x.path and x.dotted.endswith(rest)}
     parts = {
-        start: {end: by_path[start + end] for end in leaves if start + end in by_path}
+        start: {
+            x.dotted.removeprefix(start): x
+            for x in side.outputs
+            if f"{x.dotted}.".startswith(f"{start}.")
+        }
         for start in starts
     }
-    alike = {start: part for start, part in parts.items() if _are_alike(leaves, part)}
+    alike = {
+        start: part
+        for start, part in parts.items()
+        if _are_alike(leaves, part) and all(x in free for x in part.values())
+    }
     named = [part for start, part in alike.items() if start.endswith(f".{root}")]
     found = named or [*alike.values()] * bool(rest)
     return found[0] if len(found) == 1 else None
@@ -193,21 +201,31 @@ def _share(sides: Sequence[Side]) -> None:
 
 
 def _add_fresh_results(side: Side, known: Mapping[str, Port]) -> Iterator[str]:
-    """An entry that starts a state, as a prefill does, may return it without taking it."""
-    unread = {
-        port: name
-        for name, port in known.items()
-        if name not in side.writes
-        and (name not in side.reads or side.said_of(side.reads[name]).is_unused)
-    }
-    for root, leaves in _by_root([*unread]).items():
-        if found := _same_structure(root, leaves, side.free_outputs):
-            for rest, output in found.items():
-                side.write(unread[leaves[rest]], output)
-        elif _could_be(leaves, side.free_outputs):
+    """An entry that starts a state, as a prefill does, may return it without reading any of it."""
+    names, entry = {port: name for name, port in known.items()}, side.entries[0]
+    read = {name for name, port in side.reads.items() if not side.said_of(port).is_unused}
+    for root, leaves in _by_root([*names]).items():
+        if any(names[port] in read or names[port] in side.writes for port in leaves.values()):
+            continue
+        if not (found := _same_structure(root, leaves, side)):
+            if _could_be(leaves, side.free_outputs):
+                yield (
+                    f"{entry} returns arrays like the state {root}, but they do not replace it. "
+                    f"If they should, give the state {root}={entry}:OUTPUT."
+                )
+            continue
+        for rest, output in found.items():
+            side.write(names[leaves[rest]], output)
+        # JAX forgets the name of an argument that it drops.
+        unused = [
+            x for x in side.inputs if side.said_of(x).is_unused and x not in side.reads.values()
+        ]
+        for dropped in (x for x in _by_root(unused).values() if _are_alike(leaves, x)):
+            side.reads = {names[leaves[rest]]: port for rest, port in dropped.items()} | side.reads
+        if not any(isinstance(step, str) for x in found.values() for step in x.path[1:]):
             yield (
-                f"{side.entries[0]} returns arrays like the state {root}, but they do not replace "
-                f"it. If they should, give the state {root}={side.entries[0]}:OUTPUT."
+                f"{entry} returns a tuple like the state {root}, which is taken to replace it. "
+                f"Give the state {root}={entry}:OUTPUT to settle that."
             )
 
 

@@ -1,20 +1,21 @@
 """Binds arguments to the arrays of weight files, which makes them constants."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from hlo2trt.errors import InvalidWeightsError
-from hlo2trt.weights.files import dotted, fitted
+from hlo2trt.weights.files import dotted, fitted, path_of
 from hlo2trt_plan.graph.module import Module
 from hlo2trt_plan.graph.types import F8, F32, HALVES, I8, Array
 
 _LARGEST_TABLE_OF_SIZES = 4096
 
 
-def bind_weights(modules: Sequence[Module], weights: Mapping[str, Array]) -> None:
+def bind_weights(modules: Sequence[Module], weights: Mapping[str, Array]) -> list[str]:
     """A key is `arg<position>`, the argument's name in the module, or the end of that name.
 
     So `dense.kernel` and `dense/kernel` both find JAX's `params['dense']['kernel']`.
+    Gives warnings.
     """
     binders = [*map(_Binder, modules)]
     for key, array in weights.items():
@@ -27,6 +28,16 @@ def bind_weights(modules: Sequence[Module], weights: Mapping[str, Array]) -> Non
         raise InvalidWeightsError(
             f"The entries take the weight {mixed[0][:200]} in different types."
         )
+    bound = defaultdict[str, dict[str, bool]](dict)
+    for module in modules:
+        for at, key in module.keys.items():
+            name = module.argument_name(at)
+            bound[key][name] = len(path_of(name)) > 1
+    return [
+        f"The weight {key} is bound to {' and to '.join(names)}, so neither is an input."
+        for key, names in bound.items()
+        if len(names) > 1 and not all(names.values())
+    ]
 
 
 def can_stay_outside(array: Array) -> bool:
@@ -39,9 +50,7 @@ class _Binder:
     def __init__(self, module: Module) -> None:
         self._module, self._roots = module, set[str]()
         self._paths = {
-            at: dotted(module.annotations[at].name or "").split(".")
-            for at in module.inputs
-            if not ((held := module.annotations[at].of_global) and held.is_mutable)
+            at: dotted(module.annotations[at].name or "").split(".") for at in module.inputs
         }
         self._spellings: dict[str, list[int]] = {}
         for position, steps in self._paths.items():
@@ -50,9 +59,9 @@ class _Binder:
 
     def bind(self, key: str, array: Array) -> bool:
         module, found = self._module, self._spellings.get(key, [])
+        found = [at for at in found if len(self._paths[at]) <= key.count(".") + 2] or found
         found = [at for at in found if not module.annotations[at].is_unused] or found
         found = [at for at in found if not module.annotations[at].is_donated] or found
-        found = [at for at in found if len(self._paths[at]) <= key.count(".") + 2] or found
         if not found:
             return False
         if len(found) > 1 or found[0] in module.bound:
@@ -60,7 +69,11 @@ class _Binder:
         (position,) = found
         type, name = module.main.arguments[position].type, module.argument_name(position)
         shape = [size for size in type.shape if isinstance(size, int)]
-        module.bound[position] = fitted(key, array, name, type.dtype.name, shape)
+        array = fitted(key, array, name, type.dtype.name, shape)
+        if (held := module.annotations[position].of_global) and held.is_mutable:
+            held.value, held.key = array, key
+            return True
+        module.bound[position] = array
         module.keys[position] = key
         if len(self._paths[position]) > 1 and key != f"arg{position}":
             self._roots.add(self._paths[position][0])
@@ -70,7 +83,9 @@ class _Binder:
         module, missing = self._module, []
         for at in (at for at in self._paths if at not in module.bound):
             said, (root, *rest) = module.annotations[at], self._paths[at]
-            if said.of_global and said.of_global.value is not None:
+            if said.of_global and said.of_global.is_mutable:
+                missing += [at] * (said.of_global.is_external and said.of_global.value is None)
+            elif said.of_global and said.of_global.value is not None:
                 module.bound[at] = said.of_global.value
             elif said.of_global or (rest and root in self._roots - {"args"} and not said.is_unused):
                 missing.append(at)

@@ -72,6 +72,10 @@ class Global:
 
     is_mutable: bool
     value: Array | None
+    is_external: bool
+    """The module gives it a value in a form that only the weights can stand for."""
+    key: str | None = None
+    """Of the weight that a mutable one starts as."""
 
 
 @dataclass(frozen=True)

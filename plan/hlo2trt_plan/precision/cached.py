@@ -26,9 +26,9 @@ _READS_ALL = "Attention reads its whole cache: what its mask puts in is not low 
 
 
 def new_positions(found: Attention) -> Dim | None:
-    """How many the call has written, if the keys and values are caches."""
+    """How many the call has written, if the keys and values are two caches."""
     keys, values = map(_update_of, (found.k, found.v))
-    return keys.operands[1].shape[2] if keys and values else None
+    return keys.operands[1].shape[2] if keys and values and keys is not values else None
 
 
 def _update_of(x: Value) -> Op | None:
@@ -125,8 +125,12 @@ def _as_the_cache_is_held(found: Attention) -> Attention:
     batch, groups = update.result.shape[:2]
     if batch * groups != found.k.shape[0] * found.k.shape[1]:
         batch, groups = found.k.shape[:2]
-    rows = 1 if new_positions(found) == 1 else before[2]
-    after = batch, groups * (before[1] // found.k.shape[1]) * (before[2] // rows), rows
+    rows = 1 if new_positions(found) == 1 and isinstance(before[2], int) else before[2]
+    after = (
+        batch,
+        groups * (before[1] // found.k.shape[1]) * (1 if rows == before[2] else before[2]),
+        rows,
+    )
 
     def regrouped(x: Value) -> Value:
         """An axis that the operand only repeats along stays 1, if it keeps its place."""

@@ -10,6 +10,8 @@ from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import HALVES, Array, DType
 from hlo2trt_plan.simplify import emit
 
+_DEEPEST_FOLD = 8
+
 
 def source_of(x: Value) -> tuple[Value, list[Op]]:
     """What `x` is before any moves and widening from half precision, and the moves in order."""
@@ -68,9 +70,9 @@ class Rounding:
 
     def fits(self, half: DType, x: Value) -> bool:
         """False for a constant that would overflow, or vanish below the normal numbers."""
+        if (array := _of_weights(x)) is not None:
+            return fits(array, half)  # A swap tests its own values the same way.
         x = source_of(x)[0]
-        if weight := x.made_by(o.Weight):  # a swap tests its own values the same way
-            return x.dtype == half or fits(weight.kind.array, half)
         return x.array is None or x.dtype == half or self._rounded(x.array, half)[1]
 
     def _rounded(self, array: Array, half: DType) -> tuple[Array, bool]:
@@ -82,3 +84,19 @@ class Rounding:
             self._done[key] = array, rounded, fits(stored, half)  # `array` holds its address
         _, rounded, is_in_range = self._done[key]
         return rounded.reshape(stored.shape).transpose(emit.inverse(order)), is_in_range
+
+
+def _of_weights(x: Value, depth: int = _DEEPEST_FOLD) -> Array | None:
+    """Its contents, if it would be a constant but for weights that can be swapped."""
+    if weight := x.made_by(o.Weight):
+        return weight.kind.array
+    op = x.made_by(o.Move, o.Elementwise, o.Concatenate)
+    if not op or not depth or all(y.array is not None for y in op.operands):
+        return None
+    arrays = []
+    for y in op.operands:
+        if (array := _of_weights(y, depth - 1) if y.array is None else y.array) is None:
+            return None
+        arrays.append(array)
+    with np.errstate(all="ignore"):
+        return arrays[0] if op.is_a(o.Broadcast) else op.kind.evaluate(op, *arrays)

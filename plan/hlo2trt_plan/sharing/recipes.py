@@ -25,7 +25,7 @@ def recipes_in(body: Region, unsliced: Container[str]) -> dict[Value, Recipe]:
             found[op.result] = Recipe(op="weight", text=op.kind.key)
         elif any(x in found for x in op.operands) and (recipe := _recipe(op, found)):
             steps[op.result] = 1 + sum(steps.get(x, 1) for x in op.operands)
-            is_cut = recipe.op == "slice" and any(key in unsliced for key in recipe.sources())
+            is_cut = op.is_a(o.Slice) and any(key in unsliced for key in recipe.sources())
             if steps[op.result] <= _MOST_STEPS and not is_cut:
                 found[op.result] = recipe
     return found
@@ -44,7 +44,7 @@ def _recipe(op: Op, known: Mapping[Value, Recipe]) -> Recipe | None:
         spans = static(
             x for start, size in zip(op.kind.starts, shape) for x in (start, start + size)
         )
-        return None if spans is None else Recipe(op="slice", of=of, numbers=spans)
+        return None if spans is None else _sliced(of[0], spans)
     if any(x.dtype not in _FLOATS for x in (*op.operands, op.result)):
         return None
     if isinstance(op.kind, o.Concatenate) and all(x in known for x in op.operands):
@@ -55,6 +55,19 @@ def _recipe(op: Op, known: Mapping[Value, Recipe]) -> Recipe | None:
         return Recipe(op="convert", of=of, dtype=op.result.dtype.name)
     name: Any = op.name.removeprefix("stablehlo.")
     return Recipe(op=name, of=of) if name in ARITHMETIC else None
+
+
+def _sliced(recipe: Recipe, spans: tuple[int, ...]) -> Recipe:
+    """Before a conversion, whose check of the range is then of just that part."""
+    moves = []
+    while recipe.op in ("reshape", "transpose", "slice"):
+        moves.append(recipe)
+        (recipe,) = recipe.of
+    inner = recipe.of[0] if recipe.op == "convert" else recipe
+    for move in reversed(moves):
+        inner = move.model_copy(update={"of": (inner,)})
+    part = Recipe(op="slice", of=(inner,), numbers=spans)
+    return recipe.model_copy(update={"of": (part,)}) if recipe.op == "convert" else part
 
 
 def _number(x: Value) -> Recipe | None:

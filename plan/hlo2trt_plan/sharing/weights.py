@@ -30,7 +30,7 @@ class Store:
     def of_recipe(self, recipe: Recipe, weights: Mapping[str, Array]) -> str:
         if recipe not in self._names:
             name = self._add(recipe, f"weight:{next(recipe.sources())}", recipe.apply(weights))
-            self.recipes[name] = recipe
+            self.recipes[name] = recipe.with_checks(weights)
         return self._names[recipe]
 
     def of_array(self, key: Hashable, name: str, array: Array) -> str:

@@ -39,8 +39,9 @@ def of_argument(name: str | None, attrs: Mapping[str, Any]) -> Annotations:
 
 def _global(mark: Mapping[str, Any]) -> Global:
     value = mark.get("value")
+    is_external = isinstance(value, Verbatim)
     return Global(
-        mark["mutable"], None if isinstance(value, Verbatim | None) else np.asarray(value)
+        mark["mutable"], None if is_external or value is None else np.asarray(value), is_external
     )
 
 

@@ -17,7 +17,7 @@ _SYMBOL = r"""@(?:"[^"\n]*"|[\w$.-]+)"""
 _TYPE = r"tensor<(?:[^<>]|<[^<>]*>)*>|\w+"
 _GLOBAL = re.compile(
     rf"ml_program\.global\s+(?:(?:public|private|nested)\s+)?(mutable\s+)?({_SYMBOL})"
-    rf"\s*(?:\((.*?)\)\s*)?:\s*({_TYPE})(?:[ \t]*\{{[^{{}}\n]*\}})?"
+    rf"\s*(?:\(((?s:.*?))\)\s*)?:\s*({_TYPE})(?:[ \t]*\{{[^{{}}\n]*\}})?"
 )
 _RESPELLINGS = {
     rf"ml_program\.global_load(?:_const)?\s+({_SYMBOL})\s*:\s*({_TYPE})": (

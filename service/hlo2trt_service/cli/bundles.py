@@ -75,13 +75,18 @@ def run(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", SIMULATED)  # It is printed below, beside the results.
         session = Session(opened, device=device, allow_host_code=allow_host_code, simulate=simulate)
-    known = {state.name: state.name for state in opened.manifest.state} | kept
+    every = {each.name: each.name for each in opened.manifest.state}
+    known = every | kept
     earlier = read_npz(state) if state else {}
-    session.set_state({known[key]: x for key, x in (earlier | arrays).items() if key in known})
+    given = {key: x for key, x in arrays.items() if key in known and key not in names}
+    session.set_state(
+        {key: x for key, x in earlier.items() if key in every}
+        | {known[key]: x for key, x in given.items()}
+    )
     results = session.call(entry or session.entries[0], **{name: arrays[name] for name in names})
     after = session.get_state(only=[use.state for use in chosen.state])
     with replacing(output) as file:
-        write_npz(file, {key: x for key, x in earlier.items() if key in known} | after | results)
+        write_npz(file, {key: x for key, x in earlier.items() if key in every} | after | results)
     for name, result in results.items():
         print(f"{name}: {result.dtype}{list(result.shape)}")
     print(f"Wrote {output}.{f' {SIMULATED}' * simulate}")
