@@ -101,6 +101,14 @@ def test_prefill_and_decode_go_on_from_one_another(build, start, decoder, form):
 
 CACHE, NEW = normal(3, 6, 2, 4), normal(3, 2, 2, 4, seed=1)
 ROWS = np.arange(3)
+
+
+def scattered(cache, starts, windows, axes):
+    """Whole windows, one for each row of `starts`, which has a column for each of `axes`."""
+    kept = tuple(range(starts.ndim - 1, windows.ndim))
+    return lax.scatter(cache, starts, windows, lax.ScatterDimensionNumbers(kept, (), axes))
+
+
 IN_PLACE = {
     "a slice": lambda c, x, p: lax.dynamic_update_slice_in_dim(c, x, p[0], 1),
     "a slice for each row": jax.vmap(lambda c, x, p: lax.dynamic_update_slice_in_dim(c, x, p, 0)),
@@ -117,6 +125,12 @@ COPIED = {
     "two axes": lambda c, x, p: c.at[:, p[0], 1].set(x[:, 0, 0]),
     "two places": lambda c, x, p: c.at[:, p[0] + np.arange(2)].set(x),
     "some rows": lambda c, x, p: c.at[ROWS[:2], p[:2]].set(x[:2, 0]),
+    "a slice of two axes": lambda c, x, p: lax.dynamic_update_slice(c, x[:2], (p[0], p[1], 0, 0)),
+    "some whole rows": lambda c, x, p: c.at[ROWS[:2]].set(jnp.tile(x[:2], (1, 3, 1, 1))),
+    "a start on another axis": lambda c, x, p: scattered(c, p[:1], x, (2,)),
+    "three places in one row": lambda c, x, p: scattered(
+        c, (ROWS + p[0])[:, None], x[:, None, :1], (1,)
+    ),
     "two writes": lambda c, x, p: c.at[:, p[0]].set(x[:, 0]).at[:, p[1]].set(x[:, 1]),
     "a write of its own old values": lambda c, x, p: c.at[:, p[0]].set(c[:, 0]),
     "a scaled cache": lambda c, x, p: (c * 2).at[:, p[0]].set(x[:, 0]),
@@ -139,6 +153,58 @@ def test_an_update_is_in_place_only_where_it_is_one_write(build, start, name):
         cache, total = step(jnp.asarray(cache), x := normal(*NEW.shape, seed=seed), p)
         assert_same([session.call("main", x, p).nested[1]], [total], rtol=1e-4)
         assert_same([session.get_state()["cache"]], [cache])
+
+
+def written(cache, x, p):
+    return lax.dynamic_update_slice_in_dim(cache, x, p[0], 1)
+
+
+def in_a_grid(cache, x, p):
+    return cache.at[np.arange(4).reshape(2, 2), p].set(x)
+
+
+@pytest.mark.parametrize(
+    ("step", "arguments", "shapes", "dims"),
+    [
+        (written, (i32(CACHE * 9), i32(NEW * 9), i32([3])), None, {}),
+        (written, (CACHE, NEW, i32([3])), ("_, s + 2, ...", None, None), {"in0_1": "3:9"}),
+        (written, (CACHE, NEW[:, :0], i32([3])), (None, "_, n - 1, ...", None), {"in1_1": "0:2"}),
+        (in_a_grid, (normal(4, 6, 8), normal(2, 2, 8), i32([[5, 0], [2, 2]])), None, {}),
+    ],
+    ids=["integers", "a length that varies", "perhaps nothing", "rows in a grid"],
+)
+def test_what_the_layer_cannot_write_is_copied(build, start, step, arguments, shapes, dims):
+    given = ["n <= 3"] * ("in1_1" in dims)
+    module = exported(step, *arguments, donate="cache", shapes=shapes, given=given)
+    built = build(module, state="donated", dims=dims)
+    assert built.in_place() == [False]
+    (session := start(built)).set_state(cache=arguments[0])
+    session.call("main", *arguments[1:])
+    assert_same([session.get_state()["cache"]], [step(*map(jnp.asarray, arguments))])
+
+
+def test_a_scatter_that_widens_a_cache_is_no_update_of_it(build, start):
+    module = """
+    func.func @main(%cache: tensor<6x4xf16>, %x: tensor<4xf16>, %p: tensor<1xi32>)
+        -> (tensor<6x4xf16>, tensor<6x4xf32>) {
+      %0 = "stablehlo.scatter"(%cache, %p, %x) ({
+      ^bb0(%old: tensor<f32>, %new: tensor<f32>):
+        stablehlo.return %new : tensor<f32>
+      }) {scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [0],
+          inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 0>}
+        : (tensor<6x4xf16>, tensor<1xi32>, tensor<4xf16>) -> tensor<6x4xf32>
+      %1 = stablehlo.convert %0 : (tensor<6x4xf32>) -> tensor<6x4xf16>
+      %2 = stablehlo.multiply %0, %0 : tensor<6x4xf32>
+      return %1, %2 : tensor<6x4xf16>, tensor<6x4xf32>
+    }"""
+    session, wanted = start(build(module, state="in0=out0")), np.zeros((6, 4), "f")
+    wanted[2] = 1000**2
+    assert_same([*session.call("main", np.full(4, 1000, "e"), i32([2])).values()], [wanted])
+
+
+def test_a_slice_is_always_inside_so_nothing_is_read_back(build):
+    built = build(exported(written, CACHE, NEW, i32([0]), donate="cache"), state="donated")
+    assert (built.in_place(), "gather" in built.plan.module) == ([True], False)
 
 
 def test_a_cache_whose_old_value_is_read_is_copied_and_the_plan_says_so(build, start):
@@ -222,6 +288,36 @@ def test_heads_with_no_batch_axis_are_read_in_place(build, start, rows, mask_sha
     assert_same([session.call("main", *arguments).nested["mixed"]], [wanted], rtol=4e-2)
     assert built.kernels().totals.fused_attentions == 1
     assert rows > 1 or built.kernels().totals.bytes < 1.2 * 2 * k.nbytes
+
+
+def attended(q, k, v):
+    scores = jnp.einsum("bthd,bshd->bhts", q, k, preferred_element_type="f") / 4
+    weights = jax.nn.softmax(jnp.where(jnp.arange(8) < 6, scores, -1e30)).astype(bf16)
+    return jnp.einsum("bhts,bshd->bthd", weights, v)
+
+
+READS = {
+    "as keys and as values": (1, lambda q, cache, other: attended(q, cache, cache)),
+    "by two layers": (2, lambda q, cache, other: attended(attended(q, cache, other), cache, cache)),
+    "as keys alone": (1, lambda q, cache, other: attended(q, cache, other)),
+    "as values alone": (1, lambda q, cache, other: attended(q, other, cache)),
+    "as queries": (1, lambda q, cache, other: attended(cache, other, -other)),
+}
+
+
+@pytest.mark.parametrize("read", cases(READS, quick=2))
+def test_attention_is_fused_whichever_of_its_operands_are_caches(build, start, read):
+    layers, mixed = read
+
+    def step(cache, q, other, p):
+        return {"cache": (after := written(cache, q, p)), "mixed": mixed(q, after, other)}
+
+    cache, q, other = (normal(2, n, 2, 16, dtype=bf16, seed=at) for at, n in enumerate([8, 3, 8]))
+    built = build(exported(step, cache, q, other, p := i32([2]), donate="cache"), state="donated")
+    assert (built.in_place(), built.kernels().totals.fused_attentions) == ([True], layers)
+    (session := start(built)).set_state(cache=cache)
+    got = session.call("main", q, other, p).nested["mixed"]
+    assert_same([got], [step(cache, q, other, p)["mixed"]], rtol=4e-2)
 
 
 def test_what_lies_past_the_filled_length_is_never_read(build, start):

@@ -14,6 +14,7 @@ from tests.mutation.search import Search
 SOURCES = [Path("plan/hlo2trt_plan", stage) for stage in ("lowering", "simplify", "raising")]
 _FAMILIES = ["composites", "control", "indexing", "layout", "quantization", "reductions"]
 TESTS = ["tests/rewrites", "tests/plan", "tests/conversions/test_support.py"]
+TESTS += ["tests/entries/test_caches.py"]
 TESTS += [f"tests/conversions/ops/test_{family}.py" for family in _FAMILIES]
 EXPLAINED = Path(__file__).with_name("explained.toml")
 

@@ -102,12 +102,10 @@ def attention(
     if not op.kind.as_layer or not net.backend.has("attention"):
         raise Refusal("there is no attention layer for it")
     others, lengths = (others[:-1], others[-1]) if o.Action.LIMIT in steps else (others, None)
-    wide = [net.get(x) for x in (q, k, v)]
-    if lengths:  # Straight after an update, the builder crashes, or copies a cache for each head.
-        wide[1:] = [
-            net.add("shuffle", x, reshape_dims=(0, *fixed(y.shape[1:], "a cache")))
-            for x, y in zip(wide[1:], (k, v))
-        ]
+    wide = [
+        _apart_from_its_update(net, x) if y.made_by(o.CacheUpdate) else net.get(x)
+        for x, y in zip((q, k, v), op.operands)
+    ]
     if v.dtype != F32:
         wide = [net.widened_alone(x, hidden=_draws_casts(y)) for x, y in zip(wide, op.operands)]
     if o.Action.MULTIPLY in steps:
@@ -125,6 +123,12 @@ def attention(
     return net.cast(
         net.add(kind, *wide, softmax, causality, decomposable=True, **settings), v.dtype
     )
+
+
+def _apart_from_its_update(net: Network, cache: Tensor) -> ITensor:
+    """Straight after an update, the builder crashes, or copies a cache for each head."""
+    sizes = (0, *fixed(cache.shape[1:], "a cache"))
+    return net.once((cache, "apart"), lambda: net.add("shuffle", cache, reshape_dims=sizes))
 
 
 def _draws_casts(x: Value) -> bool:

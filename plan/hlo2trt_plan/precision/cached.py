@@ -26,9 +26,9 @@ _READS_ALL = "Attention reads its whole cache: what its mask puts in is not low 
 
 
 def new_positions(found: Attention) -> Dim | None:
-    """How many the call has written, if the keys and values are two caches."""
+    """How many the call has written, if the keys and values are caches."""
     keys, values = map(_update_of, (found.k, found.v))
-    return keys.operands[1].shape[2] if keys and values and keys is not values else None
+    return keys.operands[1].shape[2] if keys and values else None
 
 
 def _update_of(x: Value) -> Op | None:
