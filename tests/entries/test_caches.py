@@ -177,7 +177,7 @@ def test_what_the_layer_cannot_write_is_copied(build, start, step, arguments, sh
     given = ["n <= 3"] * ("in1_1" in dims)
     module = exported(step, *arguments, donate="cache", shapes=shapes, given=given)
     built = build(module, state="donated", dims=dims)
-    assert built.in_place() == [False]
+    assert (built.in_place(), "cache_update" in built.plan.module) == ([False], False)
     (session := start(built)).set_state(cache=arguments[0])
     session.call("main", *arguments[1:])
     assert_same([session.get_state()["cache"]], [step(*map(jnp.asarray, arguments))])
@@ -222,7 +222,7 @@ def attend(filler, bias=False):
     def step(k, v, q, new, visible, extra):
         k, v = (lax.dynamic_update_slice_in_dim(x, new, 0, 2) for x in (k, v))
         scores = q @ k.mT * 0.25 + (extra if bias else 0)
-        weights = jax.nn.softmax(jnp.where(visible, scores.astype("f"), filler))
+        weights = jax.nn.softmax(jnp.where(visible, scores.astype("f4"), filler))
         return {"k": k, "v": v, "mixed": weights.astype(v.dtype) @ v}
 
     return step
