@@ -153,7 +153,8 @@ def assert_same(got, want, rtol=None, atol=None):
             relative = TOLERANCES.get(ours.dtype.name, 2e-5) if rtol is None else rtol
             wide = np.complex128 if ours.dtype.kind == "c" else np.float64
             floor = relative if atol is None else atol
-            np.testing.assert_allclose(ours.astype(wide), theirs.astype(wide), relative, floor)
+            pair = (np.asarray(x).astype(wide) for x in (ours, theirs))
+            np.testing.assert_allclose(*pair, relative, floor)
 
 
 def assert_matches_xla(

@@ -50,7 +50,8 @@ def build(summary: Summary) -> str:
     held = "one engine" if whole else f"segments {', '.join(summary.segments)}"
     if summary.entries:
         held = f"entries {', '.join(summary.entries)} in {held}"
-        held += f", with {len(summary.state)} tensors of state," * bool(summary.state)
+        if count := len(summary.state):
+            held += f", with {count} state tensor{'s' * (count > 1)},"
     seconds = sum(stage.seconds or 0 for stage in summary.stages)
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
     wrote = f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."
