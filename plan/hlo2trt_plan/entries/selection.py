@@ -150,8 +150,9 @@ def _narrowed(
 
     own, inputs = next(iter(entries.values())), [port.name for port in side.inputs]
     dynamic = [port.name for port in side.inputs if UNKNOWN in port.type.shape]
-    for option in ("dim_names", "profiles") if used else ():
-        (used or {})[option].update(inputs)
+    if used is not None:
+        used["dim_names"].update(inputs)
+        used["profiles"].update(inputs)
     changes: dict[str, Any] = {
         "input_names": inputs,
         "output_names": [port.name for port in side.outputs],

@@ -125,12 +125,10 @@ def _as_the_cache_is_held(found: Attention) -> Attention:
     batch, groups = update.result.shape[:2]
     if batch * groups != found.k.shape[0] * found.k.shape[1]:
         batch, groups = found.k.shape[:2]
-    rows = 1 if new_positions(found) == 1 and isinstance(before[2], int) else before[2]
-    after = (
-        batch,
-        groups * (before[1] // found.k.shape[1]) * (1 if rows == before[2] else before[2]),
-        rows,
-    )
+    heads, queries = groups * (before[1] // found.k.shape[1]), before[2]
+    if new_positions(found) == 1 and isinstance(queries, int):
+        heads, queries = heads * queries, 1
+    after = batch, heads, queries
 
     def regrouped(x: Value) -> Value:
         """An axis that the operand only repeats along stays 1, if it keeps its place."""
