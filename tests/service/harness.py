@@ -173,6 +173,8 @@ class Deployment:
         before = {child for node in self.nodes for child in node.builders()}
         started = start()
         (child,) = until(lambda: {c for node in self.nodes for c in node.builders()} - before)
+        # Frozen before it starts its task, it would not yet have tied its life to its parent's.
+        until(lambda: child.num_threads() > 1)
         child.send_signal(signal.SIGSTOP)
         return started, child
 

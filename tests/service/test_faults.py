@@ -1,5 +1,7 @@
 import resource
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +62,15 @@ def test_a_killed_warm_parent_is_replaced(service):
     until(lambda: service.http.get("/readyz").json()["checks"]["builder"] != "ok")
     assert service.finish(build)["status"] == "succeeded"
     until(lambda: service.http.get("/v1/status").json()["healthy"])
+
+
+@pytest.mark.slow
+def test_a_child_whose_parent_died_at_the_fork_does_not_build():
+    former_parent = subprocess.Popen(["true"])
+    former_parent.wait()
+    start = f"from hlo2trt_service.builder import child; child.main({former_parent.pid}, 0, 1)"
+    orphan = subprocess.run([sys.executable, "-c", start], stdin=subprocess.DEVNULL, timeout=60)
+    assert orphan.returncode == -signal.SIGKILL
 
 
 @pytest.mark.slow

@@ -40,9 +40,11 @@ _PR_SET_PDEATHSIG = 1
 _ARGUMENTS = TypeAdapter(list[Argument])
 
 
-def main(messages: int, output: int) -> NoReturn:
+def main(parent: int, messages: int, output: int) -> NoReturn:
     try:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:  # It died too early to send that signal.
+            signal.raise_signal(signal.SIGKILL)
         Path("/proc/self/oom_score_adj").write_text("1000")
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(output, sys.stdout.fileno())

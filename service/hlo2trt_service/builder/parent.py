@@ -23,6 +23,7 @@ def serve(control: socket.socket) -> None:
     exits, exit_alarm = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(exit_alarm)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    parent = os.getpid()
     lifelines: dict[int, int] = {}
     while True:
         ready, _, _ = select.select([control.fileno(), exits, *lifelines.values()], [], [])
@@ -42,7 +43,7 @@ def serve(control: socket.socket) -> None:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for other in (control.detach(), exits, exit_alarm, lifeline, *lifelines.values()):
                     os.close(other)
-                child.main(messages, output)
+                child.main(parent, messages, output)
             os.close(messages)
             os.close(output)
             lifelines[pid] = lifeline
