@@ -9,8 +9,8 @@ from hlo2trt.errors import InvalidInputError
 from hlo2trt.options import Backend, Bounds, Range
 from hlo2trt.recipes import Recipe
 
-FORMAT_VERSION = 2
-"""The latest. A bundle that needs nothing of it has version 1."""
+FORMAT_VERSION = 3
+"""The latest. A bundle has the earliest version that can describe it."""
 
 Formula = int | str
 """A size: a number, or an expression over `Manifest.sizes` that `hlo2trt.formulas` evaluates."""
@@ -32,6 +32,8 @@ class TensorSpec(BaseModel):
     max_shape: list[int]
     path: list[str | int] | None = if_used(None)
     """Its place among the exporter's nested arguments or results, as `["cache", 0, "k"]`."""
+    pairs: bool = if_used(False)
+    """It is complex, and segments have it as float32 with a further last axis: real, imaginary."""
 
 
 class SegmentInput(TensorSpec):
@@ -80,6 +82,8 @@ class Segment(BaseModel):
     """For each output that is written in place, the input whose memory it must be bound to."""
     network: Stored | None = if_used(None)
     """An engine's layers, for the simulator."""
+    plugins: list[str] = if_used([])
+    """Those that TensorRT must know before it loads the engine."""
 
 
 class Target(BaseModel):
@@ -154,7 +158,7 @@ class Weights(Stored):
 
 
 class Manifest(BaseModel):
-    """In version 2, the fields from `inputs` to `assertions` are those of the first entry."""
+    """With entries, the fields from `inputs` to `assertions` are those of the first entry."""
 
     format_version: int = 1
     inputs: list[TensorSpec]

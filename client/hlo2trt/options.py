@@ -87,6 +87,39 @@ class EntryOptions(_Strict):
     value_bounds: dict[str, Bounds] = {}
 
 
+class Plugin(_Strict):
+    """One of classic TensorRT's own, or of a library that the operator has installed."""
+
+    name: str = Field(min_length=1, max_length=1024)
+    version: str = "1"
+    namespace: str = ""
+    fields: dict[str, int | float | str | list[int] | list[float]] = {}
+
+
+class CustomCall(_Strict):
+    """What a call's target computes. Also read from the name of a function alone."""
+
+    function: str | None = None
+    """One of the module being built; or of `module`, where it may be left out as `entry` may."""
+    module: str | None = None
+    """StableHLO, as text."""
+    attributes: list[str] = []
+    """Those of the call that are passed on: as further arguments, or as the plugin's fields."""
+    plugin: Plugin | None = None
+    """Used in place of the function by the backend `tensorrt`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"function": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.function or self.module or self.plugin):
+            raise ValueError("give a function, a module or a plugin")
+        return self
+
+
 def _option(
     default: Any,
     section: Section,
@@ -135,6 +168,12 @@ class Options(_Strict):
         "Names of the outputs",
         "A name for each output in place of out0, out1 and so on, or a mapping from old to new.",
         example=["logits"],
+    )
+    complex_as_pairs: bool = _option(
+        False,
+        "Signature",
+        "Complex numbers as pairs",
+        "Engines take and give complex64 as f32 with a last axis of 2, so it needs no XLA.",
     )
 
     entries: dict[EntryName, EntryOptions] = _option(
@@ -208,6 +247,14 @@ class Options(_Strict):
         "Ops to run in XLA",
         "Ops to run in XLA though TensorRT takes them.",
         example=["stablehlo.sort"],
+    )
+    custom_calls: dict[str, CustomCall] = _option(
+        {},
+        "Fallback",
+        "Your own custom calls",
+        "For each target, the StableHLO function or the TensorRT plugin that computes it.",
+        example={"my_norm": {"function": "norm", "attributes": ["epsilon"]}},
+        max_length=256,
     )
 
     precision: Precision = _option(
@@ -335,6 +382,10 @@ class Options(_Strict):
         "Keep the engine if its check fails",
         "Keep the engines if a check fails. The build fails all the same.",
     )
+
+    @property
+    def uses_plugins(self) -> bool:
+        return self.backend == "tensorrt" and any(x.plugin for x in self.custom_calls.values())
 
     @field_validator("state", mode="before")
     @classmethod

@@ -14,8 +14,10 @@ from hlo2trt_plan.graph.printing import as_text, module_as_text
 from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.lowering.canonical import canonical
+from hlo2trt_plan.lowering.padding.padding import padded
+from hlo2trt_plan.lowering.pairs.pairing import complex_values, paired
 from hlo2trt_plan.precision import narrowing, projections
-from hlo2trt_plan.precision.keeping import Peaks
+from hlo2trt_plan.precision.keeping import Keeping, Peaks
 from hlo2trt_plan.precision.mixed import in_half, uses_half
 from hlo2trt_plan.precision.positions_first import positions_first
 from hlo2trt_plan.program import Program
@@ -65,13 +67,20 @@ def optimise(
         printed["read"] = module_as_text(module)
     bounds = InputBounds(inputs, options)
     lowered = canonical(module, bounds, limits)
-    graph = after("lower", lowered.graph)
+    graph = lowered.graph
     if watch:
         graph = replace(graph, watched={x: x for op in graph.body.ops for x in op.results})
 
     narrowings = {} if options.keep_f64 else narrowing.narrowings(graph, asked=options.narrow_f64)
     first = Rebuild(narrowing.narrowed) if narrowings else Rebuild()
     graph = replace(graph, departures=graph.departures | narrowings)
+    of_complex = {op.origin for op in graph.body.walk() if any(complex_values(op))}
+    if narrowings and (of_complex or options.complex_as_pairs):  # only complex64 is paired
+        graph, first = first.graph(graph, BASIC, limits), Rebuild()
+    graph = paired(graph, forced_names(options), limits, signature=options.complex_as_pairs)
+    graph = after("lower", padded(graph, lowered.requirements, limits))
+    transforms = any(op.origin.op == o.Fft.name and op.is_a(o.MatMul) for op in graph.body.walk())
+
     patterns = Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k)
     graph = after("raise", first.graph(graph, patterns, limits))
     layout = [transposes.rules, convolution.rules, slices.rules]
@@ -84,7 +93,7 @@ def optimise(
         bounds,
         lowered.requirements,
         outputs,
-        lowered.highest_precision,
+        lowered.highest_precision or transforms,
         bool(narrowings),
         printed,
         module.state,
@@ -92,8 +101,14 @@ def optimise(
     if uses_half(graph, options):
         may_overflow = (options.precision, options.activations) == ("fp16", "half")
         peaks = measure(program) if measure and may_overflow else {}
-        graph = positions_first(in_half(graph, options, peaks, limits), limits)
+        graph = positions_first(
+            in_half(graph, options, Keeping(options.keep_fp32, peaks, of_complex), limits), limits
+        )
     return replace(program, graph=after("precision", graph))
+
+
+def forced_names(options: Options) -> list[str]:
+    return [name if "." in name else f"stablehlo.{name}" for name in options.force_fallback]
 
 
 def is_printed(stage: Printed, options: Options) -> bool:
@@ -110,7 +125,7 @@ _FAST_TOP_K = Rules()
 
 @_FAST_TOP_K.on(o.TopK)
 def _in_any_order(op: Op[o.TopK], x: Value) -> Sequence[Value] | None:
-    if not op.kind.exact:
+    if not op.kind.exact or op.kind.smallest:
         return None
     active.get().depart("Ties and NaN come in any order, as the options ask.")
     return emit.top_k(x, op.result.shape[-1], exact=False)

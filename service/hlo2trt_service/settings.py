@@ -1,5 +1,6 @@
 """Every setting. Each is read from `HLO2TRT_<NAME>`; command-line flags override them."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     ByteSize,
     Field,
+    FilePath,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -16,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from hlo2trt.errors import Cause, InvalidOptionsError
+from hlo2trt.runner.plugins import libraries_in
 from hlo2trt_plan.limits import Limits
 
 GiB = 2**30
@@ -31,6 +34,10 @@ _SCHEMES = {
 
 def _split(given: Any) -> Any:
     return given.replace(",", " ").split() if isinstance(given, str) else given
+
+
+def _paths(given: Any) -> Any:
+    return [*map(os.path.abspath, libraries_in(given))] if isinstance(given, str) else given
 
 
 class Settings(BaseSettings):
@@ -57,6 +64,8 @@ class Settings(BaseSettings):
     max_attempts: PositiveInt = 3
     lease_seconds: float = Field(15, ge=3)
     drain_seconds: float = Field(25, ge=0)
+
+    plugin_libraries: Annotated[list[FilePath], NoDecode, BeforeValidator(_paths)] = []
 
     max_build_seconds: PositiveFloat = 3600
     max_build_memory_bytes: ByteSize = ByteSize(128 * GiB)

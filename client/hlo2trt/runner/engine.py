@@ -1,5 +1,6 @@
 """Runs a serialized TensorRT engine on a GPU."""
 
+import os
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from hlo2trt.errors import Error, RuntimeUnavailableError
 from hlo2trt.manifest import Target
+from hlo2trt.runner import plugins
 from hlo2trt.runner.buffers import empty, to_device
 from hlo2trt.runner.cuda import Gpu
 from hlo2trt.runner.dlpack import DeviceArray
@@ -39,10 +41,15 @@ class Engine:
         target: Target,
         device: int = 0,
         allow_host_code: bool = False,
+        *,
+        has_plugins: bool = False,
     ) -> None:
         self._trt, self._gpu, self._lock = trt, Gpu.numbered(device), threading.Lock()
         self._logger = _logger(trt)
         with self._gpu.current():
+            if has_plugins:
+                libraries = plugins.libraries_in(os.environ.get(plugins.SETTING, ""))
+                plugins.register(trt, self._logger, libraries)
             self._runtime = trt.Runtime(self._logger)
             self._runtime.engine_host_code_allowed = allow_host_code
             self._engine = self._runtime.deserialize_cuda_engine(serialized)

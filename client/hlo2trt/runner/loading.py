@@ -99,7 +99,9 @@ class Loaded:
         _require("cuda.bindings", "cuda-bindings")
         from hlo2trt.runner.engine import Engine
 
-        return Engine(trt, content, target, device, allow_host_code)
+        return Engine(
+            trt, content, target, device, allow_host_code, has_plugins=bool(segment.plugins)
+        )
 
     def _simulation(self, segment: Segment) -> Executor:
         if not segment.network:

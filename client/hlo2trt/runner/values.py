@@ -1,5 +1,6 @@
 """The arrays that pass between segments: NumPy's on the host, `DeviceArray` on a GPU."""
 
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -27,6 +28,21 @@ def cast(value: Value, dtype_name: str) -> Value:
         return value
     with np.errstate(over="ignore"):  # A float64 past float32's range becomes infinite.
         return np.asarray(value).astype(dtype)
+
+
+def to_pairs(value: Value) -> Value:
+    """Complex numbers as float32 with a last axis of 2. Those of complex64 are not copied."""
+    return _viewed(cast(value, "complex64"), (*value.shape, 2), np.dtype(np.float32))
+
+
+def from_pairs(value: Value) -> Value:
+    return _viewed(value, value.shape[:-1], np.dtype(np.complex64))
+
+
+def _viewed(value: Value, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
+    if isinstance(value, DeviceArray):
+        return replace(value, shape=shape, dtype=dtype)
+    return value.ravel().view(dtype).reshape(shape)
 
 
 def accept(given: object, spec: TensorSpec) -> Value:

@@ -9,7 +9,7 @@ from hlo2trt.errors import Error, InvalidBundleError, InvalidInputError
 from hlo2trt.manifest import Entry, Manifest, Segment, SegmentInput, TensorSpec
 from hlo2trt.runner import layouts
 from hlo2trt.runner.sizes import Sizes, spell
-from hlo2trt.runner.values import Value, cast
+from hlo2trt.runner.values import Value, cast, from_pairs, to_pairs
 
 Executor = Callable[[dict[str, Any], int], Mapping[str, Any]]
 """Runs one segment: from its inputs by name, and the number of a profile, to its outputs.
@@ -60,12 +60,21 @@ class Walk:
         self, inputs: Mapping[str, Value], sizes: Sizes, spare: Mapping[str, Value] = {}
     ) -> dict[str, Value]:
         """`spare` has memory that some outputs may be written to."""
-        values = {**self._weights, **inputs}
+        values = {**self._weights, **_paired(inputs, self.entry.inputs)}
+        spare = _paired(spare, self.entry.outputs)
         for segment, executor in self._steps:
             values |= _run(segment, executor, values, sizes, spare)
             for name in segment.free:
                 del values[name]
-        return {spec.name: cast(values[spec.name], spec.dtype) for spec in self.entry.outputs}
+        return {
+            x.name: cast(from_pairs(values[x.name]) if x.pairs else values[x.name], x.dtype)
+            for x in self.entry.outputs
+        }
+
+
+def _paired(values: Mapping[str, Value], specs: Sequence[TensorSpec]) -> dict[str, Value]:
+    names = {spec.name for spec in specs if spec.pairs}
+    return {name: to_pairs(x) if name in names else x for name, x in values.items()}
 
 
 def _run(

@@ -38,7 +38,8 @@ def joined_manifest(parts: Sequence[Manifest]) -> Manifest:
         states |= {x.name: x for x in part.state if x.name in read or x.name not in states}
     options = parts[0].options | {"tf32": any(part.options["tf32"] for part in parts)}
     changes = {"segments": segments, "entries": entries, "state": [*states.values()]}
-    return parts[0].model_copy(update=changes | {"options": options})
+    version = max(part.format_version for part in parts)
+    return parts[0].model_copy(update=changes | {"options": options, "format_version": version})
 
 
 def joined_plan(parts: Sequence[Plan], manifest: Manifest, store: Store) -> Plan:

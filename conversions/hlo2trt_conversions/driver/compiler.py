@@ -17,7 +17,7 @@ from typing import Self
 import hlo2trt_conversions
 import hlo2trt_plan
 from hlo2trt.arrays import write_npz
-from hlo2trt.errors import CheckFailedError, UnsupportedError
+from hlo2trt.errors import CheckFailedError, InvalidOptionsError, UnsupportedError
 from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
@@ -48,6 +48,7 @@ __all__ = [
     "dry_run",
     "fingerprint",
     "read",
+    "register_plugins",
     "signature",
     "warm_up",
 ]
@@ -91,9 +92,17 @@ def warm_up() -> None:
     gc.set_threshold(100_000, 50, 100)  # a graph is many objects and little garbage
 
 
-def compiler_version() -> str:
+def register_plugins(options: Options, libraries: Sequence[Path]) -> None:
+    """If the options map a call to one. A library may start CUDA, so call it after any fork."""
+    if options.uses_plugins:
+        backends.backend(options.backend).register_plugins(libraries)
+
+
+def compiler_version(plugin_libraries: Sequence[Path] = ()) -> str:
     """Changes whenever the compiler's code does, so a cache never outlives a correction."""
     digest = hashlib.sha256()
+    for library in plugin_libraries:
+        digest.update(library.read_bytes())
     for package in (hlo2trt_plan, hlo2trt_conversions):
         for file in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(file.read_bytes())
@@ -127,6 +136,10 @@ def compile(
         raise UnsupportedError(
             "Entries, state and weights outside the engine need a manifest, so the result is no "
             "bare engine. Build a bundle: write to a .zip, or use /v1/builds."
+        )
+    if options.uses_plugins and (samples or options.simulatable or checking.is_asked_for(options)):
+        raise InvalidOptionsError(
+            "A plugin cannot be simulated, so its build takes no samples, check or simulatable."
         )
     on_stage("plan")
     loaders = checking.routed(source, samples)

@@ -11,15 +11,23 @@ from dataclasses import dataclass
 
 from hlo2trt.errors import UnsupportedError
 from hlo2trt.manifest import is_stored
-from hlo2trt_conversions.emulations import EMULATIONS, branches
+from hlo2trt_conversions.emulations import (
+    EMULATIONS,
+    branches,
+    linear_algebra,
+    random,
+    ranks,
+    small_floats,
+)
 from hlo2trt_conversions.network.backends import Backend
 from hlo2trt_conversions.network.network import Network
-from hlo2trt_conversions.network.tensors import LARGEST_RANK, TRT_NAMES, Refusal, Tensor, carrier
+from hlo2trt_conversions.network.tensors import TRT_NAMES, Refusal, Tensor, carrier
 from hlo2trt_conversions.ops import CONVERTERS
 from hlo2trt_plan.analysis.facts import Facts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
-from hlo2trt_plan.graph.types import F8, F32, MLIR_NAME, TensorType
+from hlo2trt_plan.graph.types import F32, LARGEST_RANK, MLIR_NAME, TensorType, is_small_float
+from hlo2trt_plan.lowering.solvers.definitions import SOLVERS
 from hlo2trt_plan.raising.definitions import DEFINITIONS
 from hlo2trt_plan.segmentation.boundaries import engine_dtype
 from hlo2trt_plan.segmentation.segments import Segment, engine_can_take
@@ -30,7 +38,10 @@ from hlo2trt_plan.sizes.expressions import Dim, bounds
 _MOST_LAYERS_FOR_ONE_OP = 20_000
 _MOST_SCRATCH_BYTES, _MOST_GROWTH = 2**32, 64
 _WHEN_REFUSED = Rules(DEFINITIONS, branches.rules)
-_TAKES_FP8 = (o.Constant, o.Weight, o.Quantize, o.Dequantize)
+_OF_SMALL_FLOATS = Rules(small_floats.rules, EMULATIONS)
+_OF_MANY_AXES = Rules(ranks.rules, SOLVERS, linear_algebra.rules, random.rules)
+_OF_ANY_RANK = o.Constant, o.Weight, o.Sizes, o.Reshape, o.While
+"""They add no layer, or none of that rank."""
 
 
 @dataclass
@@ -75,12 +86,14 @@ class Conversion:
         """Gives the ops that were refused, and why."""
         for name, value in self.segment.inputs.items():
             self._add_input(name, value)
-        refused = {}
+        refused, tied = {}, _tied_to_outputs(self.segment)
         for op in self.segment.ops:
             self._cost = self.costs[op] = Cost()
             before = self.net.definition.num_layers
             self.net.label = f"{op.name} {op.origin.line or ''}".strip()
             try:
+                if op in tied:
+                    raise Refusal(f"an engine's outputs have ranks up to {LARGEST_RANK}")
                 self._convert(op)
             except (Refusal, UnsupportedError) as refusal:
                 refused[op] = str(refusal).rstrip(". ")
@@ -151,10 +164,10 @@ class Conversion:
             self.owners.setdefault(index, op)
 
     def _convert(self, op: Op) -> None:
-        _check_types(op)
+        emulations = _emulations(op)
         if any(value not in self.tensors for value in op.inputs):
-            raise Refusal("TensorRT has no type for a value that it reads")
-        if found := expand(op, EMULATIONS, self.facts):
+            raise Refusal("TensorRT has no type or rank for a value that it reads")
+        if found := expand(op, emulations, self.facts):
             self._cost.emulated = True
             results = self._expanded(op, found)
         else:
@@ -169,6 +182,8 @@ class Conversion:
     def _native(self, op: Op) -> Sequence[Tensor]:
         if type(op.kind) not in CONVERTERS or op in self.by_definition:
             raise Refusal("TensorRT has no layer for it")
+        if _rank(op) > LARGEST_RANK and not op.is_a(*_OF_ANY_RANK):
+            raise Refusal(f"TensorRT takes ranks up to {LARGEST_RANK}, not {_rank(op)}")
         net, operands = self.net, [self.tensors[operand] for operand in op.operands]
         before = net.definition.num_layers
         found = CONVERTERS[type(op.kind)](self if op.is_a(o.While, o.Case) else net, op, *operands)
@@ -202,15 +217,31 @@ def has_definition(op: Op) -> bool:
     return bool(_WHEN_REFUSED.of(op))
 
 
-def _check_types(op: Op) -> None:
+def _emulations(op: Op) -> Rules:
     for value in op.operands + op.results:
         if carrier(value.dtype) not in TRT_NAMES:
             raise Refusal(f"{MLIR_NAME[value.dtype]} has no TensorRT type")
-        if value.rank > LARGEST_RANK:
-            raise Refusal(f"TensorRT takes ranks up to {LARGEST_RANK}, not {value.rank}")
-        widens = op.is_a(o.Convert) and value is not op.result
-        if value.dtype == F8 and not op.is_a(*_TAKES_FP8) and not widens:
-            raise Refusal("TensorRT takes fp8 only in quantization")
+    if _rank(op) > LARGEST_RANK:
+        return _OF_MANY_AXES
+    return (
+        _OF_SMALL_FLOATS
+        if any(is_small_float(x.dtype) for x in op.operands + op.results)
+        else EMULATIONS
+    )
+
+
+def _rank(op: Op) -> int:
+    return max(len(x.shape) for x in op.operands + op.results)
+
+
+def _tied_to_outputs(segment: Segment) -> set[Op]:
+    """The ops on too many axes that lead to an output with too many. XLA has to give that."""
+    values, tied = {x for x in segment.outputs.values() if x.rank > LARGEST_RANK}, set[Op]()
+    for op in reversed(segment.ops) if values else ():
+        if not values.isdisjoint(op.results):
+            tied.add(op)
+            values.update(x for x in op.inputs if x.rank > LARGEST_RANK and x.array is None)
+    return tied
 
 
 def _bytes(value: Value) -> int:

@@ -12,6 +12,7 @@ from hlo2trt_plan.analysis.facts import Facts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Origin
 from hlo2trt_plan.graph.types import F32
+from hlo2trt_plan.pipeline import forced_names
 from hlo2trt_plan.precision.attention import unfused
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.raising.definitions import DEFINITIONS
@@ -85,7 +86,7 @@ def _plan(
         _check_allowed(program, refused, options, single_engine)
         placed = dict(refused)
         segments = segment(program, placed)
-        if len(segments) == 1 and not refused and trial.is_whole:
+        if (len(segments) == 1 or trial.segment.computed) and not refused and trial.is_whole:
             return Planned(
                 program, [trial.segment], [trial], {}, Boundaries(program, [trial.segment])
             )
@@ -107,7 +108,7 @@ def _plan(
 
 def _forced(program: Program, options: Options) -> tuple[dict[Op, str], list[str]]:
     """The ops that `force_fallback` names, and those of its names that no op has."""
-    names = [name if "." in name else f"stablehlo.{name}" for name in options.force_fallback]
+    names = forced_names(options)
     ops = program.graph.body.ops if names else ()
     matches = {op: _names_within(op, program.graph.facts).intersection(names) for op in ops}
     forced = {
@@ -130,6 +131,9 @@ def _names_within(op: Op, facts: Facts) -> set[str | None]:
 def _check_allowed(
     program: Program, refused: Mapping[Op, str], options: Options, single_engine: bool
 ) -> None:
+    for op, reason in refused.items():
+        if any(inner.is_a(o.Plugin) for inner in op.walk()):
+            raise UnsupportedError.because(refusal(op, reason), advice="XLA cannot run a plugin.")
     if refused and (single_engine or not options.fallback):
         ops = [op for op in program.graph.body.ops if refused.get(op, ISLAND) != ISLAND]
         causes = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hlo2trt.manifest import Manifest, Segment, State, StateUse, Target
 from hlo2trt.report import Plan, PlannedOp, PlannedSegment
 from hlo2trt.version import __version__
-from hlo2trt_conversions.driver import printing
+from hlo2trt_conversions.driver import libraries, printing
 from hlo2trt_conversions.driver.conversion import Conversion, Cost
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.source import Source
@@ -33,6 +33,7 @@ def manifest(source: Source, planned: Planned, target: Target, first: int = 0) -
             profiles=edges.segment_profiles(segment),
             free=edges.freed_after(index),
             aliases=part.aliases if isinstance(part, Conversion) else {},
+            plugins=sorted({x.plugin for x in _kinds(segment.ops) if isinstance(x, o.Plugin)}),
         )
         for index, (segment, part) in enumerate(zip(planned.segments, planned.parts))
     ]
@@ -44,6 +45,7 @@ def manifest(source: Source, planned: Planned, target: Target, first: int = 0) -
         for specs in (edges.inputs, edges.outputs)
     )
     described = Manifest(
+        format_version=3 if any(x.pairs for x in inputs + outputs) else 1 + source.needs_runner,
         inputs=inputs,
         outputs=outputs,
         sizes=edges.sizes,
@@ -55,6 +57,10 @@ def manifest(source: Source, planned: Planned, target: Target, first: int = 0) -
         options=source.asked.model_dump(mode="json") | {"tf32": tf32},
     )
     return _with_entries(described, source, planned.program) if source.needs_runner else described
+
+
+def _kinds(ops: Sequence[Op]) -> list[o.Kind]:
+    return [inner.kind for op in ops for inner in op.walk()]
 
 
 def _with_entries(described: Manifest, source: Source, program: Program) -> Manifest:
@@ -81,7 +87,7 @@ def _with_entries(described: Manifest, source: Source, program: Program) -> Mani
     entries = {
         x: whole.model_copy(update={"own_profiles": own}) for x, own in source.profiles.items()
     }
-    return described.model_copy(update={"format_version": 2, "entries": entries, "state": states})
+    return described.model_copy(update={"entries": entries, "state": states})
 
 
 def report(source: Source, planned: Planned, described: Manifest) -> Plan:
@@ -126,7 +132,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         departures=[origin.cause(message) for origin, message in departures],
         notes=[origin.cause(message) for origin, message in graph.notes | planned.notes],
         module=as_text(graph.body, source.module.entry, planned.program.argument_names),
-        warnings=source.side.warnings,
+        warnings=source.side.warnings + libraries.warnings(planned.segments),
         graphs=printing.graphs(planned, source.options),
     )
 

@@ -14,6 +14,7 @@ from hlo2trt.options import Options
 from hlo2trt.report import Argument
 from hlo2trt.weights import files
 from hlo2trt_plan.analysis.bounds import dim_names
+from hlo2trt_plan.entries.definitions import define_custom_calls
 from hlo2trt_plan.entries.selection import choose, keeps_weights_outside
 from hlo2trt_plan.entries.state import Side
 from hlo2trt_plan.graph.module import Annotations, Global, Module, Written, written
@@ -41,7 +42,7 @@ class Source:
     """Those of each of its entries."""
     asked: Options
     needs_runner: bool
-    """Whether the bundle has version 2."""
+    """Whether the manifest lists entries."""
     others: list["Source"] = field(default_factory=list)
     """The first program lists the request's further ones."""
 
@@ -65,7 +66,9 @@ def read(
 
     def read_entry(upload: int, entry: str | None, preferred: str | None) -> Module:
         settings: dict[str, Any] = {"entry": entry, "preferred": preferred, "limits": limits}
-        return reader.read(paths[upload], scratch=scratch, name=names[upload], **settings)
+        found = reader.read(paths[upload], scratch=scratch, name=names[upload], **settings)
+        define_custom_calls(found, options, limits)
+        return found
 
     chosen = choose(names, read_entry, options, files.read(weights, limits.decompressed_bytes))
     needs_runner = (

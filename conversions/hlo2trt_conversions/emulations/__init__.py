@@ -16,9 +16,11 @@ from hlo2trt_conversions.emulations import (
     sorting,
     windows,
 )
+from hlo2trt_plan.lowering.solvers.definitions import SOLVERS
 from hlo2trt_plan.simplify.rules import Rules
 
 EMULATIONS = Rules(
     *(family.rules for family in (conversions, integers, bits, floats, mathematics, random)),
     *(family.rules for family in (reductions, windows, sorting, scatter, linear_algebra)),
+    SOLVERS,
 )

@@ -13,21 +13,9 @@ from hlo2trt_plan.raising.definitions import widened
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.simplify.rules import Rules
+from hlo2trt_plan.simplify.signs import is_finite, is_negative, with_sign_of
 
 rules = Rules()
-
-
-def is_negative(x: Value) -> Value:
-    """The sign bit, which -0 has too. No layer can see that of a NaN."""
-    return (x < 0) | (1 / x < 0)
-
-
-def with_sign_of(magnitude: Value, x: Value) -> Value:
-    return emit.select(is_negative(x), -magnitude, magnitude)
-
-
-def is_finite(x: Value) -> Value:
-    return abs(x) < np.inf
 
 
 class _Format:
@@ -71,6 +59,12 @@ class _Format:
         number = self.join(index, bits - index * self.unit)
         number = emit.select(bits.equals(self.infinity), np.inf, number)
         return emit.convert(emit.select(bits > self.infinity, np.nan, number), self.dtype)
+
+
+def power_of_two_below(x: Value) -> Value:
+    """The largest normal one up to an f32's size; the least for 0, infinity and NaN."""
+    form = _Format(F32)
+    return form.join(form.split(x)[0], emit.full((), form.unit, I32))
 
 
 def ordered_bits(x: Value) -> Value:

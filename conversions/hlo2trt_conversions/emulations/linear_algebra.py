@@ -1,17 +1,15 @@
-"""Integer products, every convolution that the layers do not take as it is, and small solvers."""
+"""Integer products, and every convolution that the layers do not take as it is."""
 
 from dataclasses import replace
 
-import numpy as np
-
 from hlo2trt_conversions.emulations.conversions import truncated
 from hlo2trt_conversions.emulations.windows import windows_of
-from hlo2trt_conversions.network.tensors import Refusal, carrier
+from hlo2trt_conversions.network.tensors import carrier
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import BF16, BOOL, F32, I32, is_whole
 from hlo2trt_plan.graph.windows import Window
-from hlo2trt_plan.raising.definitions import biased_convolution, widened
+from hlo2trt_plan.raising.definitions import biased_convolution
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.emit import range_of
 from hlo2trt_plan.simplify.rules import Rules
@@ -20,7 +18,6 @@ from hlo2trt_plan.sizes.expressions import bounds, ceil_divide, static
 rules = Rules()
 _EXACT_SUM, _EXACT_FACTOR = 2**24, 2**11
 """What f32 adds without rounding, and what even TF32 multiplies without rounding."""
-_LARGEST_SOLVED = 1024
 
 
 @rules.on(o.MatMul)
@@ -97,58 +94,3 @@ def _as_product(op: Op[o.Convolving], x: Value, kernel: Value) -> Value:
     patches = emit.reshape(emit.move_axis(patches, 1, 2), (batch, groups, depth, positions))
     rows = emit.reshape(kernel, (1, groups, kernel.shape[0] // groups, depth))
     return emit.reshape(emit.matmul(rows, patches), op.result.shape)
-
-
-def _rows_and_columns(matrix: Value) -> tuple[Value, Value]:
-    size = matrix.shape[-1]
-    if bounds(size).hi > _LARGEST_SOLVED:
-        raise Refusal(f"it is solved a row at a time, so only up to {_LARGEST_SOLVED} rows")
-    return emit.iota(size, I32, 0, 2), emit.iota(size, I32)
-
-
-def _line(x: Value, index: Value, axis: int) -> Value:
-    return emit.take(x, emit.reshape(index, [1]), x.rank + axis)
-
-
-def _mirrored(x: Value) -> Value:
-    return emit.move_axis(x, -1, -2)
-
-
-@rules.on(o.TriangularSolve)
-def triangular_solve(op: Op[o.TriangularSolve], a: Value, b: Value) -> Value:
-    """Forward substitution, after turning the problem into one on the left with a lower matrix."""
-    left, transposed = op.kind.left_side, op.kind.transpose != "NO_TRANSPOSE"
-    turned = transposed == left
-    a, b = widened(_mirrored(a) if turned else a), widened(b if left else _mirrored(b))
-    backward = [] if op.kind.lower != turned else [a.rank - 2]
-    a = emit.reverse(a, backward + [a.rank - 1] * len(backward))
-    rows, _ = _rows_and_columns(a)
-
-    def step(index: Value, x: Value) -> list[Value]:
-        column, solved = _line(a, index, -1), _line(x, index, -2)
-        if not op.kind.unit_diagonal:
-            solved /= _line(column, index, -2)
-        return [
-            emit.select(rows > index, x - column * solved, emit.select(rows < index, x, solved))
-        ]
-
-    x = emit.reverse(emit.repeat(a.shape[-1], step, [emit.reverse(b, backward)])[0], backward)
-    return emit.convert(x if left else _mirrored(x), op.result.dtype)
-
-
-@rules.on(o.Cholesky)
-def cholesky(op: Op[o.Cholesky], a: Value) -> Value:
-    """As XLA: the other triangle is 0, and a matrix that is not positive definite gives NaN."""
-    lower = op.kind.lower
-    rows, columns = _rows_and_columns(a)
-
-    def step(index: Value, x: Value) -> list[Value]:
-        column = _line(x, index, -1)
-        column /= emit.elementwise(o.Sqrt(), _line(column, index, -2))
-        rest = emit.select(columns > index, x - column * _mirrored(column), x)
-        return [emit.select(columns.equals(index), column, rest)]
-
-    (x,) = emit.repeat(a.shape[-1], step, [widened(a if lower else _mirrored(a))])
-    x = emit.select(rows >= columns, x, 0)
-    x = emit.select(emit.reduce(o.Or, emit.is_nan(x), [x.rank - 2, x.rank - 1]), np.nan, x)
-    return emit.convert(x if lower else _mirrored(x), a.dtype)

@@ -6,13 +6,13 @@ from functools import wraps
 
 import numpy as np
 
-from hlo2trt_conversions.emulations.floats import is_finite, is_negative, with_sign_of
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import is_float
 from hlo2trt_plan.raising.definitions import widened
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.rules import Rules
+from hlo2trt_plan.simplify.signs import is_finite, is_negative, with_sign_of
 
 rules = Rules()
 

@@ -1,20 +1,57 @@
-"""`rng_bit_generator`, bit for bit as XLA lays out Threefry and Philox."""
+"""`rng` from standard draws, and `rng_bit_generator` bit for bit as XLA's Threefry and Philox."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
+
+from hlo2trt_conversions.emulations.conversions import truncated
 from hlo2trt_conversions.network.tensors import Refusal
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.shapes import replaced
 from hlo2trt_plan.graph.ssa import Op, Value
-from hlo2trt_plan.graph.types import U32, U64, bit_width, integer_type
+from hlo2trt_plan.graph.types import F32, I64, U32, U64, bit_width, integer_type, is_float
+from hlo2trt_plan.raising.definitions import widened
 from hlo2trt_plan.simplify import emit
+from hlo2trt_plan.simplify.emit import range_of
 from hlo2trt_plan.simplify.rules import Rules
 from hlo2trt_plan.sizes.expressions import Dim, Shape, ceil_divide, product, static
 
 rules = Rules()
+_WIDEST_RANGE = 2**40
+"""An integer is the remainder of 60 random bits."""
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _THREEFRY_PARITY = 0x1BD11BDA
 _PHILOX_FACTORS, _PHILOX_KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
+
+
+@rules.on(o.Rng)
+def random_numbers(op: Op[o.Rng], a: Value, b: Value) -> Value | None:
+    """The layer draws f32, from 0 to 1 or from the standard normal distribution."""
+    kind, dtype = op.kind, op.result.dtype
+    if (dtype, a.scalar, b.scalar) == (F32, 0, 1) and kind.guarded:
+        return None
+
+    def drawn(*more: int) -> Value:
+        ends = (emit.full((), end, F32) for end in (0, 1))
+        return emit.op(replace(kind, shape=(*kind.shape, *more), guarded=True), *ends)
+
+    if is_float(dtype):
+        first, second = widened(a), widened(b)
+        if kind.distribution == "NORMAL":
+            return emit.convert(drawn() * second + first, dtype)
+        share = drawn()
+        found = emit.convert(share * second + (1 - share) * first, dtype)
+        return emit.select((found > a) & (found < b), found, a)
+    if max(range_of(x).magnitude for x in (a, b)) > _WIDEST_RANGE:
+        raise Refusal("its bounds may be too far apart to draw from evenly")
+    digits = emit.minimum(truncated(drawn(4) * 2**15, I64), 2**15 - 1)
+    number = emit.reduce(
+        o.Add, digits * emit.constant(2 ** np.arange(0, 60, 15)), [len(kind.shape)]
+    )
+    low = emit.convert(a, I64)
+    span = emit.maximum(emit.convert(b, I64) - low, 1)
+    return emit.convert(emit.modulo(emit.reshape(number, kind.shape), span) + low, dtype)
 
 
 @rules.on(o.RandomBits)

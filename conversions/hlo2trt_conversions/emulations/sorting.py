@@ -41,12 +41,12 @@ def _places_of_largest(key: Value, k: Dim) -> Value:
 def top_k(op: Op[o.TopK], x: Value) -> Sequence[Value] | None:
     k = op.result.shape[-1]
     if bounds(k).hi > LARGEST_K or bounds(k).lo < 1:
-        return largest_by_sorting(x, k)
+        return largest_by_sorting(x, k, smallest=op.kind.smallest)
     if not op.kind.exact and (is_float(x.dtype) or x.dtype in (I32, I64)):
         return None
     if bounds(x.shape[-1]).hi >= 2**30 or not (key := _as_number(x)):
-        return largest_by_sorting(x, k)
-    places = _places_of_largest(key, k)
+        return largest_by_sorting(x, k, smallest=op.kind.smallest)
+    places = _places_of_largest(-key if op.kind.smallest else key, k)
     return [_picked(x, places), places]
 
 

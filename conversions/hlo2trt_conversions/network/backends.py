@@ -12,6 +12,7 @@ from hlo2trt.errors import InvalidOptionsError, TargetUnavailableError
 from hlo2trt.manifest import Target
 from hlo2trt.options import Backend as BackendName
 from hlo2trt.options import Bounds, Options
+from hlo2trt.runner import plugins
 
 log = logging.getLogger("hlo2trt.build")
 MODULES: dict[BackendName, str] = {"tensorrt-rtx": "tensorrt_rtx", "tensorrt": "tensorrt"}
@@ -31,6 +32,9 @@ class Backend:
 
     def has(self, layer: str) -> bool:
         return hasattr(self.trt.INetworkDefinition, f"add_{layer}")
+
+    def register_plugins(self, libraries: Sequence[Path]) -> None:
+        plugins.register(self.trt, self._logger, libraries)
 
     def new_network(self) -> Any:
         flag = self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED

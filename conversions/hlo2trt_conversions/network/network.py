@@ -21,7 +21,7 @@ from hlo2trt_conversions.network.tensors import (
     Tensor,
     carrier,
 )
-from hlo2trt_plan.graph.types import BF16, F8, F32, I4, I32, U8, Array, DType
+from hlo2trt_plan.graph.types import BF16, F8, F32, I4, I32, LARGEST_RANK, U8, Array, DType
 from hlo2trt_plan.sizes.expressions import Dim, Shape, bounds, product, static
 
 _FEWEST_ALIGNED = 256
@@ -54,7 +54,7 @@ class Network:
         self.running: Tensor | None = None
         """The predicate of the innermost loop."""
         self.sizes = Sizes(self, read_size)
-        self._buffers: list[Array] = []  # TensorRT neither copies weights nor keeps them alive
+        self._buffers: list[object] = []  # TensorRT neither copies weights nor keeps them alive
         self._aligned: dict[Hashable, tuple[Array, Array]] = {}
         self._widened: dict[ITensor, bool] = {}
         """What has been cast to f32, and whether that cast has to stay the only one."""
@@ -182,6 +182,10 @@ class Network:
         self._buffers.append(data)
         return self.trt.Weights(self.type(array.dtype), data.ctypes.data, array.size)
 
+    def keep(self, *objects: object) -> None:
+        """Alive for as long as the network is."""
+        self._buffers += objects
+
     def constant(self, array: Array, name: str | None = None) -> ITensor:
         def make() -> ITensor:
             unique = self.unique(name)
@@ -218,6 +222,8 @@ class Network:
     def reshaped(self, x: Tensor, shape: Shape) -> Tensor:
         if shape == x.shape:
             return x
+        if x.array is not None and x.rank > LARGEST_RANK:
+            return Tensor(shape, x.dtype, array=x.array.reshape(static(shape) or ()), name=x.name)
         done = x.shuffle if x.shuffle and not x.shuffle.second else Shuffle(x)
         return Tensor(shape, x.dtype, shuffle=Shuffle(done.source, done.first, shape))
 

@@ -22,6 +22,7 @@ from hlo2trt_plan.graph.types import (
     Array,
     DType,
     is_integer,
+    is_small_float,
 )
 from hlo2trt_plan.sizes.expressions import Shape
 
@@ -39,7 +40,6 @@ TRT_NAMES = {
     F8: "FP8",
     I4: "INT4",
 }
-LARGEST_RANK = 8
 
 
 class Refusal(Exception):
@@ -50,7 +50,7 @@ def carrier(dtype: DType) -> DType:
     """The type that layers compute in. An unsigned 64-bit integer is carried bit for bit."""
     if is_integer(dtype):
         return I64 if dtype in (I64, U32, U64) else I32
-    return dtype
+    return F32 if is_small_float(dtype) and dtype != F8 else dtype
 
 
 @dataclass(frozen=True)

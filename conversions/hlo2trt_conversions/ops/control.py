@@ -10,8 +10,8 @@ from hlo2trt_conversions.network.tensors import ITensor, Refusal, Tensor
 from hlo2trt_conversions.ops.registry import converts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Region, Value
-from hlo2trt_plan.graph.types import BOOL
-from hlo2trt_plan.sizes.expressions import static
+from hlo2trt_plan.graph.types import BOOL, LARGEST_RANK
+from hlo2trt_plan.sizes.expressions import Shape, product, static
 
 _HEAVY = o.MatMul, o.Convolving
 _MAY_LOOP = (
@@ -25,6 +25,7 @@ _MAY_LOOP = (
     o.ReduceWindow,
     o.Cholesky,
     o.TriangularSolve,
+    o.CustomCall,
 )
 
 
@@ -37,24 +38,37 @@ class Converting(Protocol):
 
 
 @converts(o.While)
-def while_(conversion: Converting, op: Op, *initial: Tensor) -> list[ITensor]:
+def while_(conversion: Converting, op: Op, *initial: Tensor) -> list[Tensor]:
     """The predicate is carried, since TensorRT's own may be neither invariant nor a conditional."""
     net, (condition, body) = conversion.net, op.regions
     enters = net.get(conversion.region(condition, initial)[0])
     if net.running is not None:  # ties this loop to the one around it
         enters = net.binary("AND", enters, net.running)
-    starts = [enters, *map(net.get, initial)]
+    starts = [enters, *(_carried(net, x) for x in initial)]
     loop = net.definition.add_loop()
     carried = [loop.add_recurrence(start) for start in starts]
     goes_on, *now = (layer.get_output(0) for layer in carried)
     loop.add_trip_limit(goes_on, net.trt.TripLimit.WHILE)
 
     outer, net.running = net.running, net.tensor(goes_on, (), BOOL)
-    state = conversion.region(body, [net.tensor(y, x.shape, x.dtype) for x, y in zip(initial, now)])
+    state = conversion.region(body, [_like(net, x, y) for x, y in zip(initial, now)])
     for layer, following in zip(carried, [*conversion.region(condition, state), *state]):
-        layer.set_input(1, net.get(following))
+        layer.set_input(1, _carried(net, following))
     net.running = outer
-    return [loop.add_loop_output(y, net.trt.LoopOutput.LAST_VALUE).get_output(0) for y in now]
+    ends = (loop.add_loop_output(y, net.trt.LoopOutput.LAST_VALUE).get_output(0) for y in now)
+    return [_like(net, x, y) for x, y in zip(initial, ends)]
+
+
+def _carried_shape(x: Tensor) -> Shape:
+    return x.shape if x.rank <= LARGEST_RANK else (product(x.shape),)
+
+
+def _carried(net: Network, x: Tensor) -> ITensor:
+    return net.get(net.reshaped(x, _carried_shape(x)))
+
+
+def _like(net: Network, x: Tensor, carried: ITensor) -> Tensor:
+    return net.reshaped(net.tensor(carried, _carried_shape(x), x.dtype), x.shape)
 
 
 @converts(o.Case)

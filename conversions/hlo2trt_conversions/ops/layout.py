@@ -7,7 +7,7 @@ from hlo2trt_conversions.network.tensors import ITensor, Refusal, Tensor
 from hlo2trt_conversions.ops.registry import converts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op
-from hlo2trt_plan.graph.types import DType
+from hlo2trt_plan.graph.types import F32, DType
 from hlo2trt_plan.sizes.expressions import Dim, bounds, minimum, static
 
 _LONGEST_RESIZED = 2**20
@@ -45,6 +45,19 @@ def _counting(net: Network, count: Dim, dtype: DType) -> ITensor:
     return net.add("fill", static([count]) or (1,), operation, net.type(dtype), inputs=inputs)
 
 
+@converts(o.Rng)
+def random_numbers(net: Network, op: Op[o.Rng], *ends: Tensor) -> ITensor:
+    if net.running:
+        raise Refusal("in a loop, the layer would draw the same numbers on every trip")
+    shape, operation = (
+        op.result.shape,
+        getattr(net.trt.FillOperation, f"RANDOM_{op.kind.distribution}"),
+    )
+    inputs = {} if static(shape) is not None else {0: net.sizes.vector(shape)}
+    sizes = static(shape) or (1,) * len(shape)
+    return net.add("fill", sizes, operation, net.type(F32), inputs=inputs, alpha=0, beta=1)
+
+
 @converts(o.Copy)
 def copy(net: Network, op: Op, x: Tensor) -> Tensor:
     return x
@@ -71,6 +84,11 @@ def broadcast(net: Network, op: Op, x: Tensor) -> Tensor:
 @converts(o.Slice)
 def slice_(net: Network, op: Op[o.Slice], x: Tensor) -> ITensor:
     return net.slice(x, op.kind.starts, op.result.shape, op.kind.strides)
+
+
+@converts(o.Cut)
+def cut(net: Network, op: Op, x: Tensor) -> ITensor:
+    return net.slice(x, (0,) * x.rank, op.result.shape, (1,) * x.rank)
 
 
 @converts(o.Reverse)

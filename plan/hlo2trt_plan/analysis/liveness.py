@@ -1,10 +1,12 @@
 """Which ops matter, and how often each value is read."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from hlo2trt_plan.analysis.graph import Graph
+from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Region, Value
+from hlo2trt_plan.sizes.expressions import Symbol
 
 
 def without_dead_code(graph: Graph) -> Graph:
@@ -21,20 +23,24 @@ def without_dead_code(graph: Graph) -> Graph:
     )
 
 
-def prune(region: Region) -> Region:
+def prune(region: Region, measured: Mapping[str, tuple[Value, int]] = {}) -> Region:
     """The region without the ops that its results do not need."""
-    return _sweep(region, set(), {})
+    return _sweep(region, set(), measured)
 
 
 def _sweep(region: Region, live: set[Value], measured: Mapping[str, tuple[Value, int]]) -> Region:
-    live.update(region.results)
+    def keep(values: Sequence[Value], symbols: Iterable[Symbol] = ()) -> None:
+        live.update(values)
+        if measured:  # a tensor of sizes stands outside the region that computes them
+            listed = (s for x in values if x.op and x.op.is_a(o.Sizes) for s in x.op.symbols)
+            live.update(measured[s.text][0] for s in (*symbols, *listed) if s.text in measured)
+
+    keep(region.results)
     kept: list[Op] = []
     for op in reversed(region.ops):
         if not live.isdisjoint(op.results):
             kept.append(op)
-            live.update(op.inputs)
-            if measured:
-                live.update(measured[s.text][0] for s in op.symbols if s.text in measured)
+            keep(op.inputs, op.symbols if measured else ())
     return Region(region.arguments, kept[::-1], region.results)
 
 

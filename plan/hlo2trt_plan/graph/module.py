@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from hlo2trt.options import Bounds
+from hlo2trt.options import Bounds, Plugin
 from hlo2trt_plan.graph.ops import Kind
 from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
 from hlo2trt_plan.graph.types import UNKNOWN, Array, DType, TensorType
@@ -107,6 +107,8 @@ class Module:
     opaque: set[int] = field(default_factory=set)
     """The bound arguments whose values no rewrite may rely on, as they can be swapped."""
     state: list[Carried] = field(default_factory=list)
+    custom_calls: dict[str, tuple["Module | Plugin", Sequence[str]]] = field(default_factory=dict)
+    """By target: the module whose entry computes it, or the plugin; and the attributes to pass."""
 
     @property
     def main(self) -> Region:

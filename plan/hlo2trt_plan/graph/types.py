@@ -15,6 +15,8 @@ from hlo2trt_plan.sizes.intervals import BOOLEAN, Interval
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
 
+LARGEST_RANK = 8
+"""Of a tensor in an engine."""
 UNKNOWN = -1
 """A `?` in a module as read. Lowering replaces each with an expression."""
 
@@ -40,6 +42,7 @@ BOOL, I4, I8, I32, I64 = (BY_MLIR_NAME[name] for name in ("i1", "i4", "i8", "i32
 U8, U32, U64 = (BY_MLIR_NAME[name] for name in ("ui8", "ui32", "ui64"))
 F8, F16, BF16, F32, F64 = (BY_MLIR_NAME[n] for n in ("f8E4M3FN", "f16", "bf16", "f32", "f64"))
 HALVES = (F16, BF16)
+C64, C128 = (BY_MLIR_NAME[f"complex<{part}>"] for part in ("f32", "f64"))
 
 _INTEGERS = {dtype for dtype, name in MLIR_NAME.items() if name[0] in "iu" and name != "i1"}
 _FLOATS = {dtype for dtype, name in MLIR_NAME.items() if name[0] in "fb"}
@@ -56,6 +59,11 @@ def is_whole(dtype: DType) -> bool:
 
 def is_float(dtype: DType) -> bool:
     return dtype in _FLOATS
+
+
+def is_small_float(dtype: DType) -> bool:
+    """Of 8 bits or fewer."""
+    return dtype.itemsize == 1 and dtype in _FLOATS
 
 
 def is_unsigned(dtype: DType) -> bool:

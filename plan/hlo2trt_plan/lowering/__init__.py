@@ -4,9 +4,11 @@ from hlo2trt_plan.lowering import (  # noqa: F401 (each registers its ops)
     calls,
     contraction,
     control,
+    custom_calls,
     elementwise,
     indexing,
     layout,
+    ragged,
     reduction,
     shapes,
 )

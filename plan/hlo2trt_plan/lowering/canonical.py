@@ -1,9 +1,8 @@
 """A module as read, made into one canonical graph."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hlo2trt.errors import Error, UnsupportedError
+from hlo2trt.errors import Error
 from hlo2trt_plan.analysis import elements
 from hlo2trt_plan.analysis.bounds import InputBounds
 from hlo2trt_plan.analysis.equalities import Equalities, Requirement
@@ -17,6 +16,7 @@ from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.lowering import Lowering
 from hlo2trt_plan.lowering.elementwise import stored_once
 from hlo2trt_plan.lowering.measuring import Measurements
+from hlo2trt_plan.lowering.padding.padding import has_inner_sizes, padded
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.driver import BASIC, building
 from hlo2trt_plan.sizes.expressions import Dim, bounds
@@ -58,6 +58,7 @@ def _lower(module: Module, given: InputBounds, equalities: Equalities, limits: L
     replaced = (each.input for each in module.state if each.output is not None)
     lowering.caches = {arguments[index] for index in replaced if index is not None}
     with building(BASIC, limits) as builder:
+        builder.measured = measurements.sources
         for argument, each in zip(arguments, given.inputs):
             if names := given.value_names.get(each.name):
                 values = tuple(map(given.variable, names))
@@ -78,16 +79,7 @@ def _lower(module: Module, given: InputBounds, equalities: Equalities, limits: L
     graph = without_dead_code(
         Graph(body, builder.facts, measurements.sources, {}, builder.departures)
     )
-    _refuse_sizes_from_regions(graph.body, graph.measured)
-    return Canonical(graph, list(equalities.requirements.values()), lowering.highest_precision)
-
-
-def _refuse_sizes_from_regions(body: Region, measured: Mapping[str, tuple[Value, int]]) -> None:
-    if not measured:
-        return
-    outermost = {*body.arguments, *(result for op in body.ops for result in op.results)}
-    hidden = {name for name, (value, _) in measured.items() if value not in outermost}
-    for op in body.walk() if hidden else ():
-        if not op.regions and any(symbol.text in hidden for symbol in op.symbols):
-            reason = "a size inside a loop or branch depends on data that is computed there"
-            raise UnsupportedError.because(op.origin.cause(f"{op.origin.op}: {reason}."))
+    requirements = [*equalities.requirements.values()]
+    if has_inner_sizes(graph):  # it cannot be run as it is
+        graph = padded(graph, requirements, limits)
+    return Canonical(graph, requirements, lowering.highest_precision)

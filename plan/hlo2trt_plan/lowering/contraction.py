@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.module import Written
 from hlo2trt_plan.graph.shapes import replaced
-from hlo2trt_plan.graph.ssa import Value
+from hlo2trt_plan.graph.ssa import Value, Verbatim
 from hlo2trt_plan.graph.types import (
     F32,
     HALVES,
@@ -43,36 +43,64 @@ def _in_common_type(at: Lowering, op: Written, *operands: Value) -> list[Value]:
 
 @lowers("dot_general")
 def dot_general(at: Lowering, op: Written, lhs: Value, rhs: Value) -> Value:
-    numbers = op.attrs["dot_dimension_numbers"]
-    axes = [
+    return contract(at, op, lhs, rhs, *contraction_axes(op.attrs["dot_dimension_numbers"]))
+
+
+def contraction_axes(numbers: Verbatim) -> list[tuple[int, ...]]:
+    return [
         numbers.numbers(f"{side}_{kind}_dimensions")
         for kind in ("batching", "contracting")
         for side in ("lhs", "rhs")
     ]
-    return _contract(at, op, lhs, rhs, *axes)
 
 
 @lowers("dot")
 def dot(at: Lowering, op: Written, lhs: Value, rhs: Value) -> Value:
-    return _contract(at, op, lhs, rhs, (), (), (lhs.rank - 1,), (0,))
+    return contract(at, op, lhs, rhs, (), (), (lhs.rank - 1,), (0,))
 
 
 @lowers("einsum")
 def einsum(at: Lowering, op: Written, lhs: Value, rhs: Value) -> Value:
-    match = re.fullmatch(r"(\w*),(\w*)->(\w*)", op.attrs["einsum_config"].replace(" ", ""))
-    left, right, out = match.groups() if match else ("", "", "")
+    subscripts = r"(\w*(?:\.\.\.)?\w*)"
+    text = op.attrs["einsum_config"].replace(" ", "")
+    if not (match := re.fullmatch(f"{subscripts},{subscripts}->{subscripts}", text)):
+        raise at.refuse("it is not a plain product of two tensors; use dot_general")
+    left, right, out = (
+        _labels(at, spelt, x.rank) for spelt, x in zip(match.groups(), (lhs, rhs, op.result))
+    )
+    if not {*out} <= {*left, *right}:
+        raise at.invalid("has a label in its result that no operand has")
+    lhs, rhs = _stretched(lhs, left, rhs, right), _stretched(rhs, right, lhs, left)
     batch, summed = (
         [x for x in left if x in right and (x in out) == kept] for kept in (True, False)
     )
     labels = [*batch, *(x for x in left + right if x not in batch + summed)]
-    distinct = (len(set(left)), len(set(right))) == (len(left), len(right)) == (lhs.rank, rhs.rank)
-    if not match or not distinct or sorted(labels) != sorted(out):
-        raise at.refuse("it is not a plain product of two tensors; use dot_general")
     axes = [[side.index(x) for x in group] for group in (batch, summed) for side in (left, right)]
-    return emit.transpose(_contract(at, op, lhs, rhs, *axes), [labels.index(x) for x in out])
+    found = contract(at, op, lhs, rhs, *axes)
+    found = emit.transpose(
+        found, [labels.index(x) for x in out + [x for x in labels if x not in out]]
+    )
+    if found.rank > len(out):
+        found = emit.reduce(o.Add, found, range(len(out), found.rank))
+    return emit.reshape(found, found.shape[: len(out)])
 
 
-def _contract(at: Lowering, op: Written, lhs: Value, rhs: Value, *axes: Sequence[int]) -> Value:
+def _labels(at: Lowering, subscripts: str, rank: int) -> list[str | int]:
+    """An ellipsis stands for numbers that count back from its last axis."""
+    before, dots, after = subscripts.partition("...")
+    labels = [*before, *range(len(before + after) - rank if dots else 0, 0), *after]
+    if not len({*labels}) == len(labels) == rank:
+        raise at.refuse("it is not a plain product of two tensors; use dot_general")
+    return labels
+
+
+def _stretched(x: Value, own: Sequence[object], other: Value, theirs: Sequence[object]) -> Value:
+    """An axis of size 1 broadcasts against the other operand's."""
+    sizes = dict(zip(theirs, other.shape))
+    return emit.broadcast(x, [sizes.get(k, 1) if n == 1 else n for k, n in zip(own, x.shape)])
+
+
+def contract(at: Lowering, op: Written, lhs: Value, rhs: Value, *axes: Sequence[int]) -> Value:
     lhs_batch, rhs_batch, lhs_summed, rhs_summed = axes
     paired = dict(zip([*rhs_batch, *rhs_summed], [*lhs_batch, *lhs_summed]))
     rhs = at.conform(

@@ -8,9 +8,19 @@ from hlo2trt_plan.analysis.equalities import Equalities
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.module import Written
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import UNKNOWN, Array, DType, bit_width, integer_type, is_float
+from hlo2trt_plan.graph.types import (
+    BOOL,
+    U64,
+    UNKNOWN,
+    Array,
+    DType,
+    bit_width,
+    integer_type,
+    is_float,
+)
 from hlo2trt_plan.lowering.lowering import Lowering, lowers
 from hlo2trt_plan.lowering.measuring import Measurements
+from hlo2trt_plan.lowering.pairs.pair import Pair
 from hlo2trt_plan.simplify import emit, regions
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.sizes.expressions import Shape
@@ -115,23 +125,45 @@ def clamp(at: Lowering, op: Written, low: Value, x: Value, high: Value) -> Value
 
 @lowers("bitcast_convert")
 def bitcast(at: Lowering, op: Written, x: Value) -> Value:
+    return _same_bits(at, x, op.result.dtype)
+
+
+def _same_bits(at: Lowering, x: Value, dtype: DType) -> Value:
     """Between widths it splits or joins unsigned words, the low part first."""
-    dtype = op.result.dtype
-    have, want = bit_width(x.dtype), bit_width(dtype)
-    if have == want:
+    have, want = (1 if each == BOOL else bit_width(each) for each in (x.dtype, dtype))
+    if have == want and "c" not in (x.dtype.kind, dtype.kind):
         return emit.elementwise(o.Bitcast(dtype), x)
-    if "c" in (x.dtype.kind, dtype.kind) or "b" in (x.dtype.kind, dtype.kind):
-        raise at.refuse("it changes the width of a complex or boolean type")
-    source, target = (integer_type(bits, signed=False) for bits in (have, want))
-    word, count = emit.elementwise(o.Bitcast(source), x), max(have, want) // min(have, want)
+    if max(have, want) % min(have, want) or 6 in (have, want):
+        raise at.refuse("no integer type has the width of its types")
+    count = max(have, want) // min(have, want)
+    x = at.conform(x, (*x.shape[:-1], count)) if have < want else x
+    shape = (*x.shape, count) if have > want else x.shape[: x.rank - (have < want)]
+    if "c" in (x.dtype.kind, dtype.kind):
+        return _of_complex_bits(at, x, dtype, shape)
+    source, target = (BOOL if n == 1 else integer_type(n, signed=False) for n in (have, want))
+    word = emit.elementwise(o.Bitcast(source), x)
     if have > want:
         shifts = emit.constant((np.arange(count) * want).astype(source))
-        joined = emit.convert(emit.reshape(word, (*x.shape, 1)) >> shifts, target)
+        shifted = emit.reshape(word, (*x.shape, 1)) >> shifts
+        joined = emit.convert(shifted & 1 if target == BOOL else shifted, target)
     else:
         weights = emit.constant(np.array([2 ** (i * have) for i in range(count)], target))
-        parts = emit.convert(at.conform(word, (*x.shape[:-1], count)), target) * weights
-        joined = emit.reshape(emit.reduce(o.Add, parts, [x.rank - 1]), x.shape[:-1])
+        parts = emit.convert(word, target) * weights
+        joined = emit.reshape(emit.reduce(o.Add, parts, [x.rank - 1]), shape)
     return emit.elementwise(o.Bitcast(dtype), joined)
+
+
+def _of_complex_bits(at: Lowering, x: Value, dtype: DType, shape: Shape) -> Value:
+    """A complex number's bits are its real part's and then its imaginary part's."""
+    if x.dtype.kind == "c":
+        x = Pair(emit.op(o.Real(), x), emit.op(o.Imag(), x)).stacked()
+    part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+    have, want = (1 if each == BOOL else bit_width(each) for each in (x.dtype, part))
+    words = (x.type.size * have // want, want // have) if have < want else (x.type.size,)
+    found = _same_bits(at, emit.reshape(x, words), part)
+    if part == dtype:
+        return emit.reshape(found, shape)
+    return emit.op(o.Complex(), *Pair.unstacked(emit.reshape(found, (*shape, 2))))
 
 
 @lowers("map")
@@ -190,9 +222,16 @@ def rng(at: Lowering, op: Written, a: Value, b: Value, shape: Value) -> Value:
 
 @lowers("rng_bit_generator")
 def rng_bit_generator(at: Lowering, op: Written, state: Value) -> list[Value]:
-    return random_bits(op, state, op.results[1].shape)
+    return random_bits(at, op, state, op.results[1].shape)
 
 
-def random_bits(op: Written, state: Value, shape: Shape) -> list[Value]:
+def random_bits(at: Lowering, op: Written, state: Value, shape: Shape) -> list[Value]:
+    """XLA's state is two or three ui64. Four or six words of 32 bits are their halves."""
     kind = o.RandomBits(op.attrs["rng_algorithm"].keyword, shape, op.results[1].dtype)
-    return list(active.get().emit(kind, [state]))
+    if state.shape in ((4,), (6,)) and bit_width(state.dtype) == 32:
+        words = _same_bits(at, emit.reshape(state, (state.shape[0] // 2, 2)), U64)
+        following, bits = active.get().emit(kind, [words])
+        return [emit.reshape(_same_bits(at, following, state.dtype), state.shape), bits]
+    unsigned = integer_type(bit_width(state.dtype), signed=False)
+    following, bits = active.get().emit(kind, [emit.convert(_same_bits(at, state, unsigned), U64)])
+    return [_same_bits(at, emit.convert(following, unsigned), state.dtype), bits]

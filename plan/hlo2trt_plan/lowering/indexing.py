@@ -111,10 +111,21 @@ def _merge(x: Value, before: list[int], axes: list[int], after: list[int]) -> Va
 
 @lowers("torch_index_select")
 def torch_index_select(at: Lowering, op: Written, x: Value, indices: Value) -> Value:
-    axis = op.attrs["dim"] % x.rank
-    if op.attrs["batch_dims"]:
-        raise at.refuse("it has batch dimensions; use gather")
-    return emit.take(x, emit.clamped(indices, x.shape[axis] - 1), axis)
+    axis, count = op.attrs["dim"] % x.rank, op.attrs["batch_dims"]
+    count += indices.rank * (count < 0)
+    if not 0 <= count <= min(axis, indices.rank):
+        raise at.invalid("has more batch dimensions than come before its axis")
+    places = emit.clamped(indices, x.shape[axis] - 1)
+    if not count:
+        return emit.take(x, places, axis)
+    outer, own = x.shape[:axis], indices.shape[count:]
+    places = at.conform(places, outer[:count] + own)
+    dtype = emit.index_type(height := product(x.shape[: axis + 1]))
+    places = emit.reshape(emit.convert(places, dtype), outer[:count] + (1,) * (axis - count) + own)
+    places += emit.reshape(
+        emit.iota(product(outer), dtype) * x.shape[axis], outer + (1,) * len(own)
+    )
+    return emit.take(emit.reshape(x, (height, *x.shape[axis + 1 :])), places)
 
 
 @lowers("scatter")

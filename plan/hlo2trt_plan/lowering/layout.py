@@ -72,6 +72,16 @@ def iota(at: Lowering, op: Written, sizes: Value | None = None) -> Value:
     return emit.broadcast(emit.iota(shape[axis], op.result.dtype, axis, len(shape)), shape)
 
 
+@lowers("tensor.empty")
+def empty(at: Lowering, op: Written, *sizes: Value) -> Value:
+    """Its contents are unspecified."""
+    given = (at.sizes(size)[0] for size in sizes)
+    shape = [next(given) if size == UNKNOWN else size for size in op.result.shape]
+    for size in shape:
+        require_size(at, size)
+    return emit.full(shape, 0, op.result.dtype)
+
+
 @lowers("transpose")
 def transpose(at: Lowering, op: Written, x: Value) -> Value:
     return emit.transpose(x, op.attrs["permutation"])

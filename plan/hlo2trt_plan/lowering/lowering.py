@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hlo2trt.errors import InvalidModuleError, LimitExceededError, UnsupportedError
 from hlo2trt_plan.analysis.equalities import Equalities
@@ -49,6 +49,8 @@ class Lowering:
         self.weights: dict[object, list[Array]] = {}
         self.caches: set[Value] = set()
         """The arguments that are state, and so may be updated in place."""
+        self.unseen_settings: dict[str, Mapping[str, Any]] = {}
+        """For each custom call that the options define, what its first call has and it lacks."""
         self._origin = origin
         self._broadcasts: set[tuple[Dim, Dim]] = set()
         """Pairs whose first is known to be 1 or the second. They keep formulas from growing."""

@@ -7,7 +7,8 @@ from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import Array, is_whole
 from hlo2trt_plan.simplify.builder import active
-from hlo2trt_plan.sizes.expressions import Shape, product, symbols, variable
+from hlo2trt_plan.sizes.expressions import Dim, Shape, product, symbols, variable
+from hlo2trt_plan.sizes.intervals import Interval
 
 _LARGEST_SIZE = 2**31 - 2
 
@@ -42,6 +43,17 @@ class Measurements:
 
     def is_measured(self, sizes: Shape) -> bool:
         return any(symbol.text in self.sources for symbol in symbols(sizes))
+
+    def is_computed(self, size: Dim) -> bool:
+        """Whether it depends on data that is no input's own."""
+        sources = (self.sources.get(symbol.text) for symbol in symbols([size]))
+        return any(source and source[0] not in self._input_names for source in sources)
+
+    def variable(self, scalar: Value, span: Interval) -> Dim:
+        """A size whose bounds are known by construction."""
+        name = f"_size{len(self.sources)}"
+        self.sources[name] = scalar, 0
+        return variable(name, span.lo, span.hi)
 
     def _elements(self, value: Value, tentative: bool) -> Array | None:
         known = active.get().facts.elements(value)

@@ -80,14 +80,14 @@ def top_k(at: Lowering, op: Written, x: Value) -> Sequence[Value]:
     return largest(at, x, op.attrs["k"])
 
 
-def largest(at: Lowering, x: Value, k: Dim) -> Sequence[Value]:
+def largest(at: Lowering, x: Value, k: Dim, *, smallest: bool = False) -> Sequence[Value]:
     at.require(at_least(x.shape[-1], k), f"top-k needs at least {k} elements, not {x.shape[-1]}")
-    return emit.top_k(x, k)
+    return emit.with_regions(o.TopK(k, smallest=smallest), [x])
 
 
-def largest_by_sorting(x: Value, k: Dim) -> list[Value]:
+def largest_by_sorting(x: Value, k: Dim, *, smallest: bool = False) -> list[Value]:
     """CHLO's definition of top-k."""
-    axis, larger = x.rank - 1, o.Compare("GT", total_order=is_float(x.dtype))
+    axis, larger = x.rank - 1, o.Compare("LT" if smallest else "GT", total_order=is_float(x.dtype))
     comes_first = emit.comparing([x.dtype, I32], lambda a, b, *_: [emit.op(larger, a, b)])
     indices = emit.broadcast(emit.iota(x.shape[axis], I32), x.shape)
     return [emit.narrow(y, axis, 0, k) for y in emit.sort([x, indices], axis, comes_first)]

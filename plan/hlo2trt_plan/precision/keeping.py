@@ -1,11 +1,11 @@
-"""What stays f32 because the options name it, or because a sample would overflow it."""
+"""What stays f32 because the options name it, a sample would overflow it, or it was complex."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import PurePosixPath
 
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Value
+from hlo2trt_plan.graph.ssa import Op, Origin, Value
 
 Peaks = Mapping[Value | Op, float]
 """The largest finite magnitude that a sample gave each value, and each attention's scores."""
@@ -16,13 +16,16 @@ _LARGEST_SAFE = 65504 / 4
 
 
 class Keeping:
-    def __init__(self, entries: Iterable[str], peaks: Peaks) -> None:
-        self._entries, self._peaks = list(entries), peaks
+    def __init__(self, entries: Iterable[str], peaks: Peaks, of_complex: Container[Origin]) -> None:
+        """`of_complex` are the module's ops on complex numbers, which are now on their parts."""
+        self._entries, self._peaks, self._of_complex = list(entries), peaks, of_complex
 
     def reason(self, op: Op) -> str | None:
         """Why the op stays f32, as a clause."""
         if entry := next((x for x in self._entries if _names(x, op)), None):
             return f"keep_fp32 names {entry}"
+        if op.origin in self._of_complex:
+            return "it computes with complex numbers"
         values = (*op.results, *op.operands[:3])  # not an attention's masks
         reached = max(self._peaks.get(op, 0), *(self._peaks.get(x, 0) for x in values))
         if reached > _LARGEST_SAFE:

@@ -13,7 +13,7 @@ from hlo2trt_plan.graph.ssa import Op, Origin, Value
 from hlo2trt_plan.graph.types import BF16, F16, F32, HALVES, DType, is_whole
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.precision.flow import COPIES, Flow
-from hlo2trt_plan.precision.keeping import Keeping, Peaks
+from hlo2trt_plan.precision.keeping import Keeping
 from hlo2trt_plan.precision.products import Products
 from hlo2trt_plan.precision.rounding import Rounding, storage, stored_array
 from hlo2trt_plan.simplify import emit, transposes
@@ -40,9 +40,8 @@ def uses_half(graph: Graph, options: Options) -> bool:
     return options.precision in _TYPES or any(x.dtype in HALVES for x in values)
 
 
-def in_half(graph: Graph, options: Options, peaks: Peaks, limits: Limits) -> Graph:
+def in_half(graph: Graph, options: Options, keeping: Keeping, limits: Limits) -> Graph:
     half, body = _TYPES.get(options.precision), graph.body
-    keeping = Keeping(options.keep_fp32, peaks)
     unused = {
         (Origin(), f"keep_fp32 names {entry}, which is no op or line of the planned module."): None
         for entry in keeping.unused(body.walk())

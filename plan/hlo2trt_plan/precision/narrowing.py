@@ -1,13 +1,12 @@
 """Narrows f64 to f32."""
 
-import numpy as np
-
 from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Origin
-from hlo2trt_plan.graph.types import F32, F64, TensorType
+from hlo2trt_plan.graph.types import C64, C128, F32, F64, TensorType
+from hlo2trt_plan.lowering.solvers.definitions import obstacle
 
-_NARROWER = {F64: F32, np.dtype(np.complex128): np.dtype(np.complex64)}
+_NARROWER = {F64: F32, C128: C64}
 
 
 def narrowed(type: TensorType) -> TensorType:
@@ -24,8 +23,10 @@ def narrowings(graph: Graph, *, asked: bool) -> dict[tuple[Origin, str], None]:
         for op in graph.body.walk()
         if any(x.dtype in _NARROWER for x in op.operands + op.results)
     ]
-    if any(op.is_a(o.Bitcast, o.CustomCall) for op in wide):
-        return {}  # these mean the very bits
+    if any(op.is_a(o.Bitcast) for op in wide):
+        return {}  # it means the very bits
+    if any(op.is_a(o.CustomCall) and (obstacle(op) or not asked) for op in wide):
+        return {}  # a solver is given f64 because f32 will not do
     notes = {(op.origin, "f64 is narrowed to f32."): None for op in wide if not op.is_a(o.Constant)}
     if any(value.dtype in _NARROWER for value in signature):
         notes[Origin(), "The signature's f64 is narrowed to f32."] = None

@@ -174,5 +174,5 @@ def biased_convolution(
 
 
 @defines(o.TopK)
-def top_k(op: Op, x: Value) -> list[Value]:
-    return largest_by_sorting(x, op.result.shape[-1])
+def top_k(op: Op[o.TopK], x: Value) -> list[Value]:
+    return largest_by_sorting(x, op.result.shape[-1], smallest=op.kind.smallest)

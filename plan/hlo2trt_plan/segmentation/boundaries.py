@@ -9,7 +9,20 @@ from hlo2trt.manifest import Assertion, Formula, SegmentInput, Size, TensorSpec
 from hlo2trt.options import Bounds, Range
 from hlo2trt_plan.analysis.bounds import at_point
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import I8, I32, I64, U8, U32, U64, DType, TensorType, is_integer
+from hlo2trt_plan.graph.types import (
+    F8,
+    F32,
+    I8,
+    I32,
+    I64,
+    U8,
+    U32,
+    U64,
+    DType,
+    TensorType,
+    is_integer,
+    is_small_float,
+)
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation.segments import Segment
 from hlo2trt_plan.sizes.expressions import Dim, Shape, bounds, of_atom, substitute, symbols
@@ -18,6 +31,8 @@ from hlo2trt_plan.sizes.intervals import Interval
 
 
 def engine_dtype(dtype: DType) -> DType:
+    if is_small_float(dtype) and dtype != F8:
+        return F32
     if not is_integer(dtype) or dtype in (I8, U8, I64):
         return dtype
     return I64 if dtype in (U32, U64) else I32
@@ -94,9 +109,11 @@ class Boundaries:
         ]
 
     def _declared(self, name: str, value: Value, declared: Value) -> TensorSpec:
-        """The graph may have narrowed its type, or hold it in another layout."""
-        shape = declared.shape if name in self._program.held else value.shape
-        return self.spec(name, Value(TensorType(shape, value.dtype)), declared.dtype)
+        """The graph may have narrowed or paired its type, or hold it in another layout."""
+        pairs = declared.dtype.kind == "c" != value.dtype.kind
+        shape = declared.shape if pairs or name in self._program.held else value.shape
+        spec = self.spec(name, Value(TensorType(shape, value.dtype)), declared.dtype)
+        return spec.model_copy(update={"pairs": pairs})
 
     @property
     def assertions(self) -> list[Assertion]:

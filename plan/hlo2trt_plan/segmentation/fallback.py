@@ -6,19 +6,22 @@ from weakref import WeakKeyDictionary
 
 from hlo2trt_plan.analysis.facts import Facts
 from hlo2trt_plan.graph.ssa import Op, Region, Value
+from hlo2trt_plan.lowering.solvers.definitions import WHERE_XLA_HAS_NONE
 from hlo2trt_plan.raising.definitions import DEFINITIONS
 from hlo2trt_plan.segmentation.segments import Segment
 from hlo2trt_plan.simplify.expansion import expand
+from hlo2trt_plan.simplify.rules import Rules
 from hlo2trt_plan.stablehlo import writer
 from hlo2trt_plan.stablehlo.context import new_context
 
+_DEFINED = Rules(DEFINITIONS, WHERE_XLA_HAS_NONE)
 _contexts = WeakKeyDictionary[Facts, Any]()
 """One for all the segments of a graph, as making it takes longer than writing most of them."""
 
 
 def artifact(segment: Segment, facts: Facts) -> bytes:
     def define(op: Op) -> tuple[Region, Sequence[Value]] | None:
-        found = expand(op, DEFINITIONS, facts)
+        found = expand(op, _DEFINED, facts)
         return (found.region, found.operands) if found else None
 
     if facts not in _contexts:

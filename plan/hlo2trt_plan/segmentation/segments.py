@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hlo2trt.manifest import Size
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
-from hlo2trt_plan.graph.types import BF16, F8, F16, F32, I32, I64, TensorType, is_whole
+from hlo2trt_plan.graph.types import F64, I32, I64, LARGEST_RANK, TensorType
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation.clusters import Cluster, clusters, free_ops
 from hlo2trt_plan.sizes.expressions import Dim, Symbol, as_atom
@@ -32,6 +32,8 @@ class Segment:
     """The inputs whose values decide shapes; for one that only carries a size, its variable."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """The program's outputs that may overwrite an input."""
+    computed: Mapping[str, Source] = field(default_factory=dict)
+    """The sizes that it computes itself, and cuts its outputs to."""
 
     def source(self, size: Dim) -> Source | None:
         """Where to read the size. For a lone variable there is always a place, made if need be."""
@@ -40,6 +42,8 @@ class Segment:
                 return Source(value, value.shape.index(size))
         if not isinstance(symbol := as_atom(size), Symbol):
             return None
+        if symbol.text in self.computed:
+            return self.computed[symbol.text]
         place = self.sizes[symbol.text]
         value_there = self.inputs.get(place.tensor)
         if value_there and place.axis is not None:
@@ -70,7 +74,7 @@ def with_copies(program: Program) -> Program:
 
 
 def engine_can_take(value: Value) -> bool:
-    return value.rank <= 8 and (is_whole(value.dtype) or value.dtype in (F32, F16, BF16, F8))
+    return value.rank <= LARGEST_RANK and value.dtype != F64 and value.dtype.kind != "c"
 
 
 def _names_and_sizes(program: Program) -> tuple[dict[Value, str], dict[str, Size]]:
@@ -90,8 +94,28 @@ def whole(program: Program) -> Segment:
         zip(program.argument_names, body.arguments),
         zip(program.output_names, body.results),
     )
-    sizes = _names_and_sizes(program)[1]
-    return Segment(False, [*body.ops], dict(inputs), dict(outputs), sizes, {}, program.aliases)
+    sizes, measured = _names_and_sizes(program)[1], program.graph.measured
+    cut = _sizes_of_cuts(program)
+    computed = {name: Source(measured[name][0], None, measured[name][1]) for name in cut}
+    return Segment(
+        False, [*body.ops], dict(inputs), dict(outputs), sizes | cut, {}, program.aliases, computed
+    )
+
+
+def _sizes_of_cuts(program: Program) -> dict[str, Size]:
+    """Each computed size as an axis of an output, if they serve only to cut the outputs."""
+    graph = program.graph
+    names = {name for name, (value, _) in graph.measured.items() if value.op}
+    users = (op for op in graph.body.ops if names and any(x.text in names for x in op.symbols))
+    if not all(op.is_a(o.Cut) for op in users):
+        return {}
+    found = {
+        str(size): Size(name=str(size), tensor=name, axis=axis)
+        for name, x in zip(program.output_names, graph.body.results)
+        for axis, size in enumerate(x.shape)
+        if str(size) in names
+    }
+    return found if found.keys() == names else {}
 
 
 def segment(program: Program, refused: dict[Op, str]) -> list[Segment]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -41,6 +41,8 @@ class Builder:
         """How often each value will be read, as far as is known. Only ever a hint."""
         self.stand_ins: dict[Value, Value] = {}
         """For values of another graph that regions capture, the ones here."""
+        self.measured: Mapping[str, tuple[Value, int]] = {}
+        """The values that sizes are read from, which a region keeps if it uses the size."""
         self.departures: dict[tuple[Origin, str], None] = {}
         self.notes: dict[tuple[Origin, str], None] = {}
         self._simplify, self._scopes = simplify, [_Scope()]
@@ -86,7 +88,7 @@ class Builder:
             results = body(*arguments)
         finally:
             ops = self._scopes.pop().ops
-        return prune(Region(arguments, ops, results))
+        return prune(Region(arguments, ops, results), self.measured)
 
     def depart(self, message: str) -> None:
         """Notes that the current op may not compute what the StableHLO spec says."""

@@ -125,6 +125,8 @@ class Rebuild:
         operands = [*map(self.read, op.operands)]
         if isinstance(kind, _TYPED):
             kind = replace(kind, dtype=self._retype(op.results[-1].type).dtype)
+        if isinstance(kind, o.CustomCall) and (types := (*map(self._retype, kind.types),)):
+            kind = kind if types == kind.types else replace(kind, types=types, is_narrowed=True)
         results = builder.emit(kind, operands, regions)
         if op.is_a(o.While):
             for result, interval in zip(results, ranges[0]):

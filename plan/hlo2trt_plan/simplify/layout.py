@@ -9,6 +9,7 @@ from hlo2trt_plan.graph.bodies import replaces
 from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.shapes import replaced
 from hlo2trt_plan.graph.ssa import Op, Value
+from hlo2trt_plan.graph.types import LARGEST_RANK
 from hlo2trt_plan.simplify import emit, regions
 from hlo2trt_plan.simplify.rules import Rules
 from hlo2trt_plan.sizes.expressions import Dim, Shape, bounds, product, static
@@ -26,7 +27,9 @@ def unbroadcast(x: Value) -> Value:
 
 
 def _unreshaped(x: Value) -> Value:
-    return moved.operands[0] if (moved := x.made_by(o.Reshape)) else x
+    """Unless that has more axes than an engine's tensors, where no op should move to."""
+    moved = x.made_by(o.Reshape)
+    return moved.operands[0] if moved and moved.operands[0].rank <= LARGEST_RANK else x
 
 
 def regrouped(part: Shape, whole: Shape, target: Shape) -> Shape | None:
@@ -60,7 +63,7 @@ def broadcast_implicitly(op: Op, *operands: Value) -> Value | None:
 @rules.on(o.Elementwise)
 def reshape_afterwards(op: Op, *operands: Value) -> Value | None:
     shape = op.result.shape
-    lead = next((x.op for x in operands if x.shape == shape and x.made_by(o.Reshape)), None)
+    lead = next((x.op for x in operands if x.shape == shape and _unreshaped(x) is not x), None)
     if not lead:
         return None
     before, moved = lead.operands[0].shape, []
@@ -227,9 +230,8 @@ def trivial_reduction(op: Op[o.Reduce], *operands: Value) -> Sequence[Value] | N
 @rules.on(o.Reduce)
 def unit_axes_afterwards(op: Op[o.Reduce], x: Value, *others: Value) -> Value | None:
     """Keeps a reduction in the layout that the elementwise ops around it have moved to."""
-    if len(op.results) > 1 or not (moved := x.made_by(o.Reshape)):
+    if len(op.results) > 1 or (source := _unreshaped(x)) is x:
         return None
-    source = moved.operands[0]
     before, after = ([a for a, size in enumerate(y.shape) if size != 1] for y in (source, x))
     if [source.shape[a] for a in before] != [x.shape[a] for a in after]:
         return None
@@ -254,8 +256,8 @@ def leave_batches_unmerged(op: Op[o.MatMul], a: Value, b: Value) -> Value | None
                 return None
             moved.append(emit.reshape(x, wanted + x.shape[-2:]))
         return emit.reshape(matmul(*moved), op.result.shape)
-    if (rows := a.made_by(o.Reshape)) and a.rank == 2 and b.array is not None:
-        before = rows.operands[0].shape
+    if a.rank == 2 and b.array is not None:
+        before = _unreshaped(a).shape
         for count in range(len(before) - 1, 1, -1):
             if product(before[:count]) == a.shape[0]:
                 a = emit.reshape(a, (*before[:count], a.shape[1]))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.ssa import Op, Value
+from hlo2trt_plan.graph.types import LARGEST_RANK
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.factors import (
     Layout,
@@ -19,7 +20,6 @@ from hlo2trt_plan.simplify.rules import Rules
 from hlo2trt_plan.sizes.expressions import Shape
 
 sinking, merging = Rules(), Rules()
-_LARGEST_RANK = 8
 
 
 def _untransposed(
@@ -94,7 +94,7 @@ def one_transpose(op: Op, x: Value) -> Value | None:
     if order := _order_of(source, target):
         return emit.reshape(emit.transpose(start, order), op.result.shape)
     old, new = leaves(*source), leaves(*target)
-    if sum(move.is_a(o.Transpose) for move in moves) < 2 or len(old) > _LARGEST_RANK:
+    if sum(move.is_a(o.Transpose) for move in moves) < 2 or len(old) > LARGEST_RANK:
         return None
     split = emit.reshape(start, [factor.size for factor in old])
     return emit.reshape(emit.transpose(split, [*map(old.index, new)]), op.result.shape)

@@ -118,9 +118,10 @@ class Builder:
             if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
         }
         self._control, theirs = socket.socketpair()
+        given = theirs.fileno(), *self._settings.plugin_libraries
         with theirs:
             parent = subprocess.Popen(
-                [sys.executable, "-uPm", "hlo2trt_service.builder.parent", str(theirs.fileno())],
+                [sys.executable, "-uPm", "hlo2trt_service.builder.parent", *map(str, given)],
                 pass_fds=[theirs.fileno()],
                 env=environment | _ENVIRONMENT,
                 stdin=subprocess.DEVNULL,

@@ -102,6 +102,7 @@ def _do(task: Task, send: Send) -> list[Check]:
         arguments = compiler.signature(source)
         (task.folder / "signature.json").write_bytes(_ARGUMENTS.dump_json(arguments))
         return []
+    compiler.register_plugins(task.options, task.plugin_libraries)
     if task.kind == "plan":
         on_stage("plan")
         (task.folder / "plan.json").write_bytes(compiler.dry_run(source).model_dump_json().encode())

@@ -32,6 +32,7 @@ class Task(BaseModel):
     options: Options
     single_engine: bool = False
     limits: Limits
+    plugin_libraries: list[Path] = []
     scratch: Path
     timing_cache: Path | None = None
     fingerprint: bool = False

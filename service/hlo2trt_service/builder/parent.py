@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import sys
+from pathlib import Path
 
 from hlo2trt_conversions.driver import compiler
 from hlo2trt_conversions.network import backends
@@ -69,7 +70,8 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     compiler.warm_up()
     offer = Offer(
-        compiler_version=compiler.compiler_version(), targets=backends.available_targets()
+        compiler_version=compiler.compiler_version([*map(Path, sys.argv[2:])]),
+        targets=backends.available_targets(),
     )
     gc.freeze()  # A collection in a child would otherwise copy every page of the parent's heap.
     with contextlib.suppress(ConnectionError):

@@ -89,6 +89,7 @@ def run(
             options=options,
             single_engine=single_engine,
             limits=settings.limits,
+            plugin_libraries=settings.plugin_libraries,
             scratch=scratch,
         )
         report(Progress(step := "start"))

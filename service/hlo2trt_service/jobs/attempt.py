@@ -116,6 +116,7 @@ class Attempt:
             options=request.options,
             single_engine=request.single_engine,
             limits=self._jobs.settings.limits,
+            plugin_libraries=self._jobs.settings.plugin_libraries,
             scratch=scratch,
             timing_cache=timings,
             fingerprint=True,

@@ -29,10 +29,16 @@ def shape(node: Node) -> Kernel:
 @simulates("FILL")
 def fill(node: Node) -> Kernel:
     layer, dtype = node.layer, node.outputs[0].dtype
-    if layer.operation.name != "LINSPACE":
-        raise SimulationError("random values cannot be predicted")
     fixed_shape = _dimensions(node, "shape", 0)
     alpha, beta = np.array(node.attribute("alpha", 1)), np.array([node.attribute("beta", 2)])
+
+    random = np.random.default_rng(node.index)
+
+    def drawn(sizes: Array | None = None, a: Array = alpha, b: Array = beta) -> Array:
+        """From the same distribution as TensorRT's, but not the same numbers."""
+        draw = random.normal if layer.operation.name == "RANDOM_NORMAL" else random.uniform
+        wanted = fixed_shape or [] if sizes is None else sizes.tolist()
+        return convert(np.asarray(draw(a.item(), b.item(), wanted)), dtype)
 
     def run(
         sizes: Array | None = None, start: Array | None = None, deltas: Array | None = None
@@ -46,7 +52,7 @@ def fill(node: Node) -> Kernel:
             total += positions.astype(dtype) * step
         return total
 
-    return run
+    return run if layer.operation.name == "LINSPACE" else drawn
 
 
 @simulates("SHUFFLE")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hlo2trt_plan.graph.ops.kind import Kind
 from hlo2trt_plan.graph.ops.layout import Shaped
@@ -58,6 +58,8 @@ class Rng(Shaped, name="stablehlo.rng"):
     """No two give the same."""
 
     distribution: str
+    guarded: bool = False
+    """Whether it is a standard f32 draw, whose ends are dealt with elsewhere."""
 
     def spell(self, out: Writer, op: Op, a: Printed, b: Printed) -> Sequence[Printed]:
         attrs = keyword("rng_distribution", "rng_distribution", self.distribution)
@@ -83,11 +85,26 @@ class RandomBits(Kind, name="stablehlo.rng_bit_generator"):
         return out.op("custom_call", [state, out.sizes(self.shape)], types, attrs)
 
 
+class Routine(NamedTuple):
+    """What a call of a solver computes, by LAPACK's name for it."""
+
+    name: str
+    lower: bool = False
+    left: bool = False
+    transpose: str = "NO_TRANSPOSE"
+    unit: bool = False
+    vectors: str = "none"
+    """Those that a singular value decomposition gives, in order."""
+
+
 class CustomCall(Kind, name="stablehlo.custom_call"):
     target: str
     types: tuple[TensorType, ...] = field(repr=False)
     printed: str = field(repr=False)
     """All its attributes, as the module has them."""
+    routine: Routine | None = field(default=None, repr=False)
+    is_narrowed: bool = field(default=False, repr=False)
+    """Then its types are no longer those that its target takes."""
 
     def result_types(
         self, operands: Sequence[Value], regions: Sequence[Region]
@@ -96,3 +113,16 @@ class CustomCall(Kind, name="stablehlo.custom_call"):
 
     def spell(self, out: Writer, op: Op, *operands: Printed) -> Sequence[Printed]:
         return out.as_is(op, operands, self.printed)
+
+
+class Plugin(Kind, name="hlo2trt.plugin"):
+    plugin: str
+    version: str
+    namespace: str
+    fields: tuple[tuple[str, Any], ...]
+    types: tuple[TensorType, ...] = field(repr=False)
+
+    def result_types(
+        self, operands: Sequence[Value], regions: Sequence[Region]
+    ) -> Sequence[TensorType]:
+        return self.types

@@ -111,6 +111,14 @@ class Slice(Move, Shaped, name="stablehlo.slice"):
         return out.one("real_dynamic_slice", [x, *map(out.sizes, (starts, limits, strides))], shape)
 
 
+class Cut(Shaped, name="hlo2trt.cut"):
+    """The start of a padded result, in sizes that depend on data. No rewrite moves it."""
+
+    def spell(self, out: Writer, op: Op, x: Printed) -> Printed:
+        rank = len(self.shape)
+        return Slice(self.shape, (0,) * rank, (1,) * rank).spell(out, op, x)
+
+
 class Pad(Shaped, name="stablehlo.pad"):
     """With no interior padding. Negative amounts cut elements off."""
 

@@ -161,6 +161,8 @@ class TopK(Kind, name="chlo.top_k"):
     k: Dim = field(repr=False)
     exact: bool = True
     """Otherwise ties and NaN come in any order."""
+    smallest: bool = False
+    """Only if it is exact."""
 
     def result_types(
         self, operands: Sequence[Value], regions: Sequence[Region]

@@ -1,0 +1,1 @@
+"""Sizes that depend on data: a tensor is padded to its bound, with its size as a number."""
