@@ -37,7 +37,8 @@ def i32(values):
 
 
 def normal(*shape, dtype=np.float32, seed=0):
-    return np.asarray(np.random.default_rng([seed, *shape]).normal(size=shape)).astype(dtype)
+    real, imag = np.random.default_rng([seed, *shape]).normal(size=(2, *shape))
+    return np.asarray(real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
 def small(*shape, dtype=np.int32, seed=0, low=0, high=10):
@@ -63,12 +64,12 @@ def every_pair(values):
     return [side.ravel() for side in np.meshgrid(values, values)]
 
 
-def export(function, *arrays, shapes=None, given=()):
+def export(function, *arrays, shapes=None, given=(), platform="cuda"):
     """`shapes` has one spelling for each argument, as "b, 4"; `given` has constraints on them."""
     with jax.enable_x64(True):
         specs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
         specs = jax.export.symbolic_args_specs(specs, shapes, given) if shapes else specs
-        return jax.export.export(jax.jit(function, keep_unused=True), platforms=["cuda"])(*specs)
+        return jax.export.export(jax.jit(function, keep_unused=True), platforms=[platform])(*specs)
 
 
 def as_text(module, *arrays, **spelling):
@@ -116,6 +117,7 @@ class Built:
     plan: Plan
     model: hlo2trt.Model
     kernels: KernelReport
+    bytes: int
 
     @property
     def backends(self):
@@ -135,12 +137,14 @@ def build(source):
         compiled = on_a_large_stack(compiler.compile, source, Path(folder))
         is_listed = source.options.record_kernels and source.options.backend == "tensorrt-rtx"
         assert bool(compiled.kernels) == is_listed
+        size = sum(segment.bytes for segment in compiled.manifest.segments)
         if on_gpu:
-            return Built(compiled.plan, hlo2trt.load(folder), compiled.kernels)
+            return Built(compiled.plan, hlo2trt.load(folder), compiled.kernels, size)
     for part in compiled.planned.parts:
         if isinstance(part, Conversion):
             assert not undocumented(part.net.trt, part.net.definition)
-    return Built(compiled.plan, checking.simulated(source, compiled.planned), compiled.kernels)
+    model = checking.simulated(source, compiled.planned)
+    return Built(compiled.plan, model, compiled.kernels, size)
 
 
 def assert_same(got, want, rtol=None, atol=None):

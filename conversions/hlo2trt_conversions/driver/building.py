@@ -45,7 +45,11 @@ def first_rejected(planned: Planned, conversion: Conversion, options: Options) -
         inputs = {name: x for name, x in segment.inputs.items() if not segment.host.get(name)}
         start = replace(segment, ops=ops, inputs=inputs, outputs=outputs, host={})
         attempt = Conversion(
-            conversion.net.backend, start, conversion.facts, conversion.by_definition
+            conversion.net.backend,
+            start,
+            conversion.facts,
+            conversion.by_definition,
+            copies_loop_starts=conversion.net.copies_loop_starts,
         )
         try:
             return bool(attempt.run()) or bool(outputs and not build(planned, attempt, options))

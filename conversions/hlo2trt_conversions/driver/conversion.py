@@ -61,11 +61,13 @@ class Conversion:
         by_definition: Container[Op] = (),
         *,
         refittable: bool = False,
+        copies_loop_starts: bool = False,
     ) -> None:
         """`by_definition` are ops whose own layers the builder is known to reject."""
         self.segment, self.facts, self.by_definition = segment, facts, by_definition
         self.net = Network(backend, self._read_size)
         self.net.pads_weights = not refittable
+        self.net.copies_loop_starts = copies_loop_starts
         products = (x for op in segment.ops for x in op.walk() if x.is_a(o.MatMul))
         arrays = (x.array for op in products for x in op.operands)
         self.net.matrices = {array.ctypes.data for array in arrays if array is not None}
@@ -81,6 +83,10 @@ class Conversion:
         self.is_whole = False
         self._cost = Cost()
         backend.take_errors()
+
+    @property
+    def has_control_flow(self) -> bool:
+        return any(cost.has_control_flow for cost in self.costs.values())
 
     def run(self) -> dict[Op, str]:
         """Gives the ops that were refused, and why."""
@@ -137,7 +143,12 @@ class Conversion:
                 stand_in := Value(TensorType(source.value.shape, F32)),
             )
             self.tensors[source.value] = self.tensors[stand_in]
-        return self.tensors[source.value], source.axis, source.element
+        x = self.tensors[source.value]
+        return (
+            self.net.as_size(x) if str(size) in self.segment.computed else x,
+            source.axis,
+            source.element,
+        )
 
     def _mark_outputs(self) -> None:
         net = self.net

@@ -20,6 +20,7 @@ from hlo2trt_conversions.driver.conversion import Conversion, has_definition
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_conversions.network import backends
+from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op
 from hlo2trt_plan.program import Program
 
@@ -47,6 +48,7 @@ def build_program(
     """Plans again for as long as the builder rejects an op."""
     options, backend = source.options, backends.backend(source.options.backend)
     rejected, by_definition = dict[Op, str](), set[Op]()
+    copies_loop_starts = False
     while True:
         on_stage("convert")
         planned = planning.plan(
@@ -56,6 +58,7 @@ def build_program(
             single_engine=single_engine,
             rejected=rejected,
             by_definition=by_definition,
+            copies_loop_starts=copies_loop_starts,
         )
         manifest = reporting.manifest(source, planned, backend.target(options), first_segment)
         built = Built(planned, manifest, reporting.report(source, planned, manifest))
@@ -63,12 +66,16 @@ def build_program(
         on_stage("build")
         if not (rejection := _build(options, built, folder, timing_cache)):
             return built
-        op, reason = rejection
+        part, reason = rejection
+        if part.has_control_flow and not copies_loop_starts:
+            copies_loop_starts = True
+            continue
+        op = building.first_rejected(planned, part, options)
         cause = planning.refusal(op, reason)
         if has_definition(op) and op not in by_definition:
             by_definition.update(x for x in program.graph.body.ops if x.name == op.name)
         elif (
-            options.fallback
+            (options.fallback or op.is_a(o.Cut))
             and not single_engine
             and op not in rejected
             and len(rejected) < _MOST_REJECTIONS
@@ -89,8 +96,8 @@ def _log(report: Plan, first_segment: int) -> None:
 
 def _build(
     options: Options, built: Built, folder: Path, timing_cache: Path | None
-) -> tuple[Op, str] | None:
-    """Writes every segment's file, or else gives the op that the builder rejects, and why."""
+) -> tuple[Conversion, str] | None:
+    """Writes every segment's file, or else gives the one that the builder rejects, and why."""
     planned, manifest = built.planned, built.manifest
     for index, (part, spec) in enumerate(zip(planned.parts, manifest.segments)):
         data: Any = part
@@ -100,8 +107,7 @@ def _build(
             except building.Rejection as rejection:
                 for earlier in manifest.files:
                     (folder / earlier.file).unlink(missing_ok=True)
-                op = building.first_rejected(planned, part, options)
-                return op, f"the builder rejects it: {str(rejection).rstrip('. ')}"
+                return part, f"the builder rejects it: {str(rejection).rstrip('. ')}"
             built.report.segments[index].activation_bytes = part.net.backend.activation_bytes
             built.listings[index] = part.net.backend.listing or ""
             if options.simulatable:

@@ -1,6 +1,6 @@
 """Decides what runs where, by trying each op's converter, and converts every segment."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -44,16 +44,33 @@ def plan(
     single_engine: bool = False,
     rejected: Mapping[Op, str] = {},
     by_definition: Collection[Op] = (),
+    copies_loop_starts: bool = False,
 ) -> Planned:
     """Earlier builds show which ops the builder rejects: as their own layer, or in any form."""
     forced, unmatched = _forced(program, options)
-    attempt = partial(_plan, program, backend, options, single_engine, {**forced, **rejected})
+    cuts = {op: reason for op, reason in rejected.items() if op.is_a(o.Cut)}
+    excluded = forced | {op: reason for op, reason in rejected.items() if op not in cuts}
+
+    def attempt(by_definition: Container[Op]) -> Planned:
+        convert = partial(
+            Conversion,
+            backend,
+            facts=program.graph.facts,
+            by_definition=by_definition,
+            refittable=options.refit or options.strip_weights,
+            copies_loop_starts=copies_loop_starts,
+        )
+        return _plan(program, convert, options, single_engine, excluded, may_cut=not cuts)
+
     planned = attempt(by_definition)
     conversions = [part for part in planned.parts if isinstance(part, Conversion)]
     if crashing := [op for part in conversions for op in _layers_beside_loops(part)]:
         planned = attempt({*by_definition, *crashing})
         note = unfused("its engine has a loop or branch")
         planned.notes = {(op.origin, note): None for op in crashing if op.kind.scores == F32}
+    for op, reason in cuts.items():
+        note = f"A second engine cuts the result to its size. In the first, {reason}."
+        planned.notes[op.origin, note] = None
     for name in unmatched:
         note = f"force_fallback names {name[:200]}, but no op has that name."
         planned.notes[Origin(), note] = None
@@ -62,7 +79,7 @@ def plan(
 
 def _layers_beside_loops(conversion: Conversion) -> list[Op[o.Attention]]:
     """The builder crashes on an attention layer before or after a loop or a conditional."""
-    if not any(cost.has_control_flow for cost in conversion.costs.values()):
+    if not conversion.has_control_flow:
         return []
     attentions = (op.result.made_by(o.Attention) for op in conversion.costs)
     return [op for op in attentions if op and op.kind.as_layer]
@@ -70,23 +87,22 @@ def _layers_beside_loops(conversion: Conversion) -> list[Op[o.Attention]]:
 
 def _plan(
     program: Program,
-    backend: Backend,
+    convert: Callable[[Segment], Conversion],
     options: Options,
     single_engine: bool,
     excluded: Mapping[Op, str],
-    by_definition: Container[Op],
+    *,
+    may_cut: bool,
 ) -> Planned:
-    graph, refittable = program.graph, options.refit or options.strip_weights
-    convert = partial(
-        Conversion, backend, facts=graph.facts, by_definition=by_definition, refittable=refittable
-    )
+    graph = program.graph
     trial = convert(whole(program))
     refused = trial.run() | dict(excluded)
     while True:
         _check_allowed(program, refused, options, single_engine)
         placed = dict(refused)
         segments = segment(program, placed)
-        if (len(segments) == 1 or trial.segment.computed) and not refused and trial.is_whole:
+        is_one = len(segments) == 1 or (may_cut and trial.segment.computed)
+        if is_one and not refused and trial.is_whole:
             return Planned(
                 program, [trial.segment], [trial], {}, Boundaries(program, [trial.segment])
             )

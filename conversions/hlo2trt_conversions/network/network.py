@@ -45,6 +45,8 @@ class Network:
         """The addresses of the constants that products read."""
         self.pads_weights = True
         """Not if they are to be refitted, with arrays of the module's own sizes."""
+        self.copies_loop_starts = False
+        """The builder fails on some networks of several loops unless each starts from copies."""
         self.in_place: Container[object] = ()
         """The results that may be written over an input."""
         self.overwriting: set[object] = set()
@@ -114,6 +116,15 @@ class Network:
             x = self.once((x, "hidden"), partial(self.binary, "MAX", x, x))
         self._widened[x] = True
         return self.add("cast", x, self.type(F32))
+
+    def as_size(self, x: Tensor) -> Tensor:
+        """The builder traces a size back to the inputs, and fails, unless it meets a top-k."""
+
+        def make() -> ITensor:
+            column = self.cast(self.get(self.reshaped(x, (product(x.shape), 1))), I32)
+            return self.add("topk", column, self.trt.TopKOperation.MAX, 1, 0b10)
+
+        return self.tensor(self.once((x, "size"), make), (product(x.shape), 1), I32)
 
     def tensor(self, made: ITensor, shape: Shape, dtype: DType) -> Tensor:
         return Tensor(shape, dtype, made, depth=len(self._branches) - 1)

@@ -26,7 +26,6 @@ class Layers(Protocol):
     """What sizes need of the network that holds them."""
 
     def add(self, kind: str, *arguments: Any, **settings: Any) -> ITensor: ...
-    def get(self, x: Tensor) -> ITensor: ...
     def binary(self, operation: str, a: Any, b: Any) -> ITensor: ...
     def cast(self, x: ITensor, dtype: DType) -> ITensor: ...
     def constant(self, array: Array) -> ITensor: ...
@@ -70,8 +69,7 @@ class Sizes:
         net = self._net
         if axis is not None:
             return net.slice(self._shape_of(x), (axis,), (1,), (1,))
-        made = x.made or net.get(x)
-        line = made if x.rank == 1 else net.add("shuffle", made, reshape_dims=(-1,))
+        line = x.made if x.rank == 1 else net.add("shuffle", x.made, reshape_dims=(-1,))
         return net.cast(line if x.shape == (1,) else net.slice(line, (element,), (1,), (1,)), I64)
 
     def _polynomial(self, size: Expr) -> ITensor:

@@ -45,6 +45,8 @@ def while_(conversion: Converting, op: Op, *initial: Tensor) -> list[Tensor]:
     if net.running is not None:  # ties this loop to the one around it
         enters = net.binary("AND", enters, net.running)
     starts = [enters, *(_carried(net, x) for x in initial)]
+    if net.copies_loop_starts:
+        starts = [net.binary("OR" if x.dtype == net.type(BOOL) else "MAX", x, x) for x in starts]
     loop = net.definition.add_loop()
     carried = [loop.add_recurrence(start) for start in starts]
     goes_on, *now = (layer.get_output(0) for layer in carried)

@@ -20,7 +20,6 @@ from hlo2trt_plan.graph.types import (
 )
 from hlo2trt_plan.lowering.lowering import Lowering, lowers
 from hlo2trt_plan.lowering.measuring import Measurements
-from hlo2trt_plan.lowering.pairs.pair import Pair
 from hlo2trt_plan.simplify import emit, regions
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.sizes.expressions import Shape
@@ -131,15 +130,11 @@ def bitcast(at: Lowering, op: Written, x: Value) -> Value:
 def _same_bits(at: Lowering, x: Value, dtype: DType) -> Value:
     """Between widths it splits or joins unsigned words, the low part first."""
     have, want = (1 if each == BOOL else bit_width(each) for each in (x.dtype, dtype))
-    if have == want and "c" not in (x.dtype.kind, dtype.kind):
+    if have == want:
         return emit.elementwise(o.Bitcast(dtype), x)
-    if max(have, want) % min(have, want) or 6 in (have, want):
-        raise at.refuse("no integer type has the width of its types")
+    if "c" in (x.dtype.kind, dtype.kind) or 6 in (have, want):
+        raise at.refuse("it changes the width of a complex or 6-bit type")
     count = max(have, want) // min(have, want)
-    x = at.conform(x, (*x.shape[:-1], count)) if have < want else x
-    shape = (*x.shape, count) if have > want else x.shape[: x.rank - (have < want)]
-    if "c" in (x.dtype.kind, dtype.kind):
-        return _of_complex_bits(at, x, dtype, shape)
     source, target = (BOOL if n == 1 else integer_type(n, signed=False) for n in (have, want))
     word = emit.elementwise(o.Bitcast(source), x)
     if have > want:
@@ -148,22 +143,9 @@ def _same_bits(at: Lowering, x: Value, dtype: DType) -> Value:
         joined = emit.convert(shifted & 1 if target == BOOL else shifted, target)
     else:
         weights = emit.constant(np.array([2 ** (i * have) for i in range(count)], target))
-        parts = emit.convert(word, target) * weights
-        joined = emit.reshape(emit.reduce(o.Add, parts, [x.rank - 1]), shape)
+        parts = emit.convert(at.conform(word, (*x.shape[:-1], count)), target) * weights
+        joined = emit.reshape(emit.reduce(o.Add, parts, [x.rank - 1]), x.shape[:-1])
     return emit.elementwise(o.Bitcast(dtype), joined)
-
-
-def _of_complex_bits(at: Lowering, x: Value, dtype: DType, shape: Shape) -> Value:
-    """A complex number's bits are its real part's and then its imaginary part's."""
-    if x.dtype.kind == "c":
-        x = Pair(emit.op(o.Real(), x), emit.op(o.Imag(), x)).stacked()
-    part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-    have, want = (1 if each == BOOL else bit_width(each) for each in (x.dtype, part))
-    words = (x.type.size * have // want, want // have) if have < want else (x.type.size,)
-    found = _same_bits(at, emit.reshape(x, words), part)
-    if part == dtype:
-        return emit.reshape(found, shape)
-    return emit.op(o.Complex(), *Pair.unstacked(emit.reshape(found, (*shape, 2))))
 
 
 @lowers("map")

@@ -91,7 +91,7 @@ def merge_reshapes(op: Op, x: Value) -> Value | None:
     if listed := (cast.operands[0] if cast else x).made_by(o.Sizes):
         sizes = emit.sizes(listed.kind.values, listed.kind.dtype, shape) if static(shape) else None
         return sizes and emit.convert(sizes, x.dtype)
-    source = unbroadcast(x)
+    source = unbroadcast(x) if len(shape) <= LARGEST_RANK else x
     if source is not x and (small := regrouped(source.shape, x.shape, shape)) is not None:
         return emit.broadcast(emit.reshape(source, small), shape)
     return None

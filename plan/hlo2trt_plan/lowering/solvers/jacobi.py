@@ -110,7 +110,8 @@ def _until_diagonal(
         return (emit.reduce(o.Minimum, idle, [0]) < rounds) & (index < rounds * _MOST_SWEEPS)
 
     def advance(index: Value, idle: Value, x: Value, vectors: Value) -> list[Value]:
-        turn, x = step(emit.look_up(schedule, emit.modulo(index, rounds), I32), x)
+        now = emit.clamped(index - index / rounds * rounds, rounds - 1)
+        turn, x = step(emit.look_up(schedule, now, I32), x)
         idle = select(emit.reduce(o.Or, turn.is_active, [2]), 0, idle + 1)
         return [index + 1, idle, x, turn.of_columns(vectors)]
 
