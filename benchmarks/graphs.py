@@ -39,7 +39,7 @@ def chain(ops: int) -> str:
 
 
 def fallbacks(ops: int) -> str:
-    """Dense layers, with a pair of Fourier transforms, which run in XLA, in every 50 ops."""
+    """Dense layers, with a pair of Fourier transforms, to be sent to XLA, in every 50 ops."""
     op, real, spectrum = _Text(), _MATRIX, "tensor<16x9xcomplex<f32>>"
 
     def block(x: str) -> str:

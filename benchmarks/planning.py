@@ -43,7 +43,8 @@ class Timing:
 
 def dry_run(module: Path, ops: int) -> Timing:
     """The steps of `compiler.read` and `compiler.dry_run`, with the clock read between them."""
-    options, began, marks = Options(), time.perf_counter(), [time.process_time()]
+    options = Options(force_fallback=["fft"])
+    began, marks = time.perf_counter(), [time.process_time()]
     backend = backends.backend(options.backend)
     source = compiler.read(module, options, scratch=module.parent)
     marks.append(time.process_time())

@@ -47,7 +47,7 @@ def test_a_changed_segment_is_found(make, content):
         ({"other": ""}, "has no manifest.json"),
         ({"manifest.json": "{"}, "is not JSON"),
         ({"manifest.json": "[]"}, "has no format_version"),
-        ({"manifest.json": '{"format_version": 3}'}, "format version 3.* upgrade hlo2trt"),
+        ({"manifest.json": '{"format_version": 4}'}, "format version 4.* upgrade hlo2trt"),
         ({"manifest.json": '{"format_version": 1}'}, "wrong at inputs"),
         ({"manifest.json": MANIFEST.model_dump_json()}, "has no 0.bin"),
         ({"manifest.json": MANIFEST.model_dump_json().replace("0.bin", "../x")}, "outside it"),

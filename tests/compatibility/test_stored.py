@@ -126,3 +126,13 @@ def test_its_networks_state_and_recipes_still_give_what_jax_did(tmp_path, expect
     session.call("prefill", tokens=arrays["prompt"], position=0)
     logits, _ = session.call("decode", tokens=arrays["token"], position=3).nested
     np.testing.assert_allclose(logits, arrays[expected], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Simulated")
+def test_the_version_3_bundle_takes_and_gives_complex_numbers():
+    bundle = hlo2trt.Bundle(STORED / "bundle-3.zip")
+    bundle.verify()
+    assert bundle.manifest.format_version == 3
+    z = np.arange(48, dtype=np.float32).view(np.complex64).reshape(3, 8)
+    (spectrum,) = hlo2trt.load(bundle.path, simulate=True)(z)
+    np.testing.assert_allclose(spectrum, np.fft.fft(z), atol=1e-4)

@@ -182,7 +182,7 @@ EXAMPLES = {
 
 def _outcome(module):
     try:
-        segments = plan_of(module).segments
+        segments = plan_of(module, complex_as_pairs=True).segments
     except UnsupportedError as error:
         return "refused", str(error).partition("is not supported: ")[2].rstrip(".")
     ops = [op for segment in segments for op in segment.ops]

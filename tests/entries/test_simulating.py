@@ -38,7 +38,7 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_stored_network_is_the_one_that_was_built(build, name):
     module = exported(FUNCTIONS[name], X, shapes=("b, ...",))
-    options = {"dims": {"b": "1:4"}}
+    options = {"dims": {"b": "1:4"}, "force_fallback": ["fft"]}
     live = harness.build(harness.read(module.mlir_module(), **options)).model
     with pytest.warns(UserWarning, match="Simulated"):
         stored = hlo2trt.load(build(module, **options).path, simulate=True)

@@ -65,6 +65,11 @@ FOLDED = {
         {"w": SQUARE, "b": (128,)},
         2,
     ),
+    "complex numbers": (
+        lambda p, x: abs(jnp.fft.fft(x * jax.lax.complex(p["a"], p["b"]))),
+        {"a": (128,), "b": (128,)},
+        2,
+    ),
     "a result": (lambda p, x: p["w"].T, {"w": (3, 5)}, 1),
 }
 
@@ -73,7 +78,8 @@ FOLDED = {
 def test_a_swap_gives_the_results_of_the_other_weights(build, tmp_path, name):
     function, shapes, tensors = FOLDED[name]
     first, second = weights(0, **shapes), weights(1, **shapes)
-    built = build(exported(function, first, X), first)
+    forced = {"force_fallback": ["fft"]} if "XLA" in name else {}
+    built = build(exported(function, first, X), first, **forced)
     assert len(built.manifest.weights.tensors) == tensors
     assert built.stored_bytes <= sum(array.nbytes for array in first.values())
     assert_same(run(built.path, X), [function(first, X)], 1e-4)

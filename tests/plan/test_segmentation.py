@@ -28,6 +28,7 @@ def spectrum(x):
 
 
 def split(function, *arrays, **options):
+    options.setdefault("force_fallback", ["fft"])
     return assert_matches_xla(function, *arrays, whole=False, rtol=1e-4, **options)
 
 
@@ -60,20 +61,18 @@ def test_boundaries_have_formulas_bounds_and_lifetimes():
     assert [spec.size for spec in last.inputs if spec.host] == ["b"]
 
 
-def test_a_size_from_data_bounds_the_next_segment(tmp_path):
+def test_a_size_from_data_is_bounded_by_what_it_counts():
     built = build(read(SELECTED))
-    assert (built.backends, built.plan.outputs[0].max_shape) == (["tensorrt"] * 2, [6])
+    assert (built.backends, built.plan.outputs[0].max_shape) == (["tensorrt"], [6])
     for count in (0, 2, 6):
         assert built.model(f32(range(6)), np.arange(6) < count)[0].tolist() == [
             -x for x in range(count)
         ]
-    with pytest.raises(UnsupportedError, match=r"m.mlir:4:.*size from data"):
-        compiler.compile(read(SELECTED), tmp_path, single_engine=True)
 
 
 def test_the_fallback_can_be_forbidden_or_forced():
-    with pytest.raises(UnsupportedError, match=r"fft cannot run in TensorRT: complex<f32> has no"):
-        plan_of(spectrum, normal(8), fallback=False)
+    with pytest.raises(UnsupportedError, match=r"fft cannot run in TensorRT: .*complex_as_pairs"):
+        plan_of(jnp.fft.rfft, normal(8), fallback=False)
     built = split(lambda x: jnp.sort(x @ W) @ W, normal(2, 8), force_fallback=["stablehlo.sort"])
     assert built.backends == ["tensorrt", "xla", "tensorrt"]
     assert "options force" in built.plan.segments[1].ops[0].fallback_reason
@@ -142,4 +141,5 @@ def test_a_long_chain_meets_no_recursion_limit():
 def test_solver_libraries_run_in_the_fallback(solver):
     x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 8, 8"), "float32")
     text = jax.export.export(jax.jit(lambda x: solver(x @ x.mT + np.eye(8))))(x).mlir_module()
-    assert "xla" in split(text, normal(2, 8, 8), dims={"b": "1:3"}).backends
+    built = split(text, normal(2, 8, 8), dims={"b": "1:3"}, force_fallback=["custom_call"])
+    assert "xla" in built.backends

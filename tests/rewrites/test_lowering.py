@@ -47,7 +47,6 @@ SQUARE = "tensor<2x2xf32>"
 BOUNDED = "tensor<?x2xf32, #stablehlo.bounds<4, ?>>"
 CALLS = "called_computations = [@main]"
 REFUSED = {
-    "the smallest k": (custom("mhlo.topk", "mhlo.attributes = {k = 1, largest = false}"), "knows"),
     "a top k with no k": (custom("mhlo.topk"), "knows"),
     "a window with no sizes": (custom("stablehlo.dynamic_reduce_window", CALLS), "knows"),
     "a window with no body": (custom("stablehlo.dynamic_reduce_window", count=7), "knows"),
@@ -60,11 +59,6 @@ REFUSED = {
     "another type": (custom("Sharding", result="tensor<4xf16>"), "wrong number or type"),
     "an einsum with no arrow": (einsum("?", *["tensor<f32>"] * 3), "plain product"),
     "a diagonal": (einsum("aa,ab->b", SQUARE, SQUARE, "tensor<2xf32>"), "plain product"),
-    "a sum of one side": (einsum("ab,bc->a", SQUARE, SQUARE, "tensor<2xf32>"), "plain product"),
-    "bits as booleans": (
-        one_op("bitcast_convert", ["tensor<i16>"], results=["tensor<16xi1>"]),
-        "changes the width",
-    ),
     "bits as complex numbers": (
         one_op("bitcast_convert", ["tensor<complex<f64>>"], results=["tensor<2xcomplex<f32>>"]),
         "changes the width",
@@ -77,10 +71,6 @@ REFUSED = {
             SQUARE,
         ),
         "not NumPy's",
-    ),
-    "a batch of selections": (
-        one_op("torch_index_select", [SQUARE, I2], "dim = 1, batch_dims = 1", ["tensor<2xf32>"]),
-        "batch dimensions",
     ),
     "a size that nothing gives": (
         one_op("broadcast_in_dim", ["tensor<f32>"], "broadcast_dimensions = array<i64>", [BOUNDED]),

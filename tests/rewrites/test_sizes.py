@@ -170,7 +170,7 @@ def test_bounds_on_the_values_of_a_large_input_bound_a_size():
     assert len(trial.model(np.resize(i32([2, 5]), 900))[0]) == 5
 
 
-def test_a_size_from_data_inside_a_branch_is_refused():
+def test_a_size_from_data_inside_a_branch_stays_there():
     body = """%y = "stablehlo.if"(%p) ({
         %m = stablehlo.popcnt %x : tensor<1xi32>
         %line = stablehlo.dynamic_iota %m, dim = 0 : (tensor<1xi32>) -> tensor<?xi32>
@@ -179,10 +179,10 @@ def test_a_size_from_data_inside_a_branch_is_refused():
           : (tensor<?xi32>, tensor<i32>) -> tensor<i32>
         stablehlo.return %sum : tensor<i32>
       }, { stablehlo.return %z : tensor<i32> }) : (tensor<i1>) -> tensor<i32>"""
-    with pytest.raises(Error, match="inside a loop or branch"):
-        trial_of(
-            read(module("%p: tensor<i1>, %x: tensor<1xi32>, %z: tensor<i32>", body, "tensor<i32>"))
-        )
+    arguments = "%p: tensor<i1>, %x: tensor<1xi32>, %z: tensor<i32>"
+    model = trial_of(read(module(arguments, body, "tensor<i32>"))).model
+    for p, x, total in [(True, 0, 0), (True, 15, 6), (True, -1, 496), (False, 15, 9)]:
+        assert model(np.bool_(p), i32([x]), i32(9))[0] == total
 
 
 def test_an_op_that_has_no_formula_is_measured_and_its_operand_is_not():

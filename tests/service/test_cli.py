@@ -251,3 +251,8 @@ def test_entries_are_built_run_and_given_other_weights(hlo2trt, where, tmp_path)
     assert (unsaid.returncode, "model, tenfold" in unsaid.stderr) == (3, True)
     short = hlo2trt("swap model.zip --weights w.npz -o other.zip")
     assert (short.returncode, "lack b" in short.stderr) == (3, True)
+
+
+def test_a_plan_says_that_complex_numbers_travel_as_pairs(hlo2trt):
+    ended = hlo2trt("plan model.mlir --complex-as-pairs", FOURIER)
+    assert "out0: complex64[5], carried as pairs of float32" in ended.stdout

@@ -156,6 +156,10 @@ SPELT = {
     ),
     "value_bounds": (["in1=-4:0:4x9"], {"in1": bounds((-4, 0, 4), (9, 9, 9))}),
     "force_fallback": (["sort", "stablehlo.fft"], ["sort", "stablehlo.fft"]),
+    "custom_calls": (
+        ['{"a": "f", "b": {"function": "g", "attributes": ["x"]}}'],
+        {"a": "f", "b": {"function": "g", "attributes": ["x"]}},
+    ),
     "precision": (["bf16"], "bf16"),
     "activations": (["half"], "half"),
     "keep_fp32": (["a,b.py:3"], ["a,b.py:3"]),

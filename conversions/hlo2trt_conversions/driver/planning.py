@@ -35,6 +35,13 @@ class Planned:
     boundaries: Boundaries
     notes: dict[tuple[Origin, str], None] = field(default_factory=dict)
 
+    @property
+    def departures(self) -> dict[tuple[Origin, str], None]:
+        found = dict(self.program.graph.departures)
+        for part in self.parts:
+            found |= part.departures if isinstance(part, Conversion) else {}
+        return found
+
 
 def plan(
     program: Program,

@@ -91,14 +91,13 @@ def _with_entries(described: Manifest, source: Source, program: Program) -> Mani
 
 
 def report(source: Source, planned: Planned, described: Manifest) -> Plan:
-    graph, departures = planned.program.graph, dict(planned.program.graph.departures)
+    graph = planned.program.graph
     lines = source.module.text.split("\n") if source.module.text and planned.refused else []
     segments = []
     for segment, part, spec in zip(planned.segments, planned.parts, described.segments):
         costs, layers = {}, Counter[str]()
         if isinstance(part, Conversion):
             costs, network = part.costs, part.net.definition
-            departures |= part.departures
             kinds = Counter(map(part.net.layer_type, range(network.num_layers)))
             layers.update({each.name: count for each, count in kinds.items()})
         raised = [x.name for op in segment.ops for x in op.walk() if x.is_a(o.Raised)]
@@ -129,7 +128,7 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         profiles=described.profiles,
         assertions=described.assertions,
         segments=segments,
-        departures=[origin.cause(message) for origin, message in departures],
+        departures=[origin.cause(message) for origin, message in planned.departures],
         notes=[origin.cause(message) for origin, message in graph.notes | planned.notes],
         module=as_text(graph.body, source.module.entry, planned.program.argument_names),
         warnings=source.side.warnings + libraries.warnings(planned.segments),

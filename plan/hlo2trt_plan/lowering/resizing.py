@@ -28,6 +28,10 @@ class Box:
     groups: Sequence[Sequence[Place]]
     spans: Sequence[Interval]
 
+    @property
+    def is_too_long(self) -> bool:
+        return any(span.hi >= _LONGEST for span in self.spans)
+
     def shapes(self, values: Sequence[Value], sizes: Sequence[Dim]) -> list[Shape]:
         new = {place: size for group, size in zip(self.groups, sizes) for place in group}
         return [
@@ -110,13 +114,26 @@ def _box(at: Lowering, test: Callable[..., Value], step: Step, start: Sequence[V
     trips, spans = _most_trips(at, test, start, body, box, gains), []
     for first, new, gain in zip(firsts, map(bounds, after), map(bounds, gains)):
         most = min(max(first.hi, new.hi), first.hi + max(gain.hi, 0) * trips)
-        if most >= _LONGEST:
-            raise at.refuse(
-                f"a value that it carries grows, and nothing keeps its length below {_LONGEST}. "
-                "Count the trips up to a constant, or to an input with value_bounds"
-            )
         spans.append(Interval(first.lo if gain.lo >= 0 else 0, max(most, 1)))
-    return Box(groups, spans)
+    found = Box(groups, spans)
+    if found.is_too_long and trips <= _TRIED_IN_TURN:
+        found = _followed(at, step, start, box, trips)
+    if found.is_too_long:
+        raise at.refuse(
+            f"a value that it carries grows, and nothing keeps its length below {_LONGEST}. "
+            "Count the trips up to a constant, or to an input with value_bounds"
+        )
+    return found
+
+
+def _followed(at: Lowering, step: Step, start: Sequence[Value], box: Box, trips: int) -> Box:
+    """Widened a trip at a time, for sizes whose gain depends on themselves."""
+    for _ in range(trips):
+        if box.is_too_long:
+            break
+        after = map(bounds, box.sizes(_trial(at, step, start, box)[0].results))
+        box = Box(box.groups, [Interval(0, max(x.hi, y.hi)) for x, y in zip(box.spans, after)])
+    return box
 
 
 def _groups(at: Lowering, step: Step, start: Sequence[Value]) -> list[list[Place]]:

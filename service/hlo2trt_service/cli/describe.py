@@ -239,7 +239,8 @@ def _segment(segment: PlannedSegment, verbose: bool) -> Iterator[str]:
 def _tensor(spec: TensorSpec) -> str:
     text = f"{spec.name}: {spec.dtype}[{', '.join(map(str, spec.shape))}]"
     text += f", at most {spec.max_shape}" if spec.shape != list(spec.max_shape) else ""
-    return text + (f", carried as {spec.engine_dtype}" if spec.engine_dtype != spec.dtype else "")
+    carrier = "pairs of " * spec.pairs + spec.engine_dtype
+    return text + (f", carried as {carrier}" if carrier != spec.dtype else "")
 
 
 def harmless(lines: Sequence[str]) -> str:

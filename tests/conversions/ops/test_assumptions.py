@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from tests.conversions.ops.test_data_sizes import BOUNDS, FIRST_ROWS
 from tests.harness import as_text, assert_same, bf16, build, f32, i32, normal, read
 
 inf, nan = np.inf, np.nan
@@ -274,3 +275,26 @@ def test_caches():
     state = ["in0=out0", "in1=out1"]
     got = through("KV_CACHE_UPDATE ATTENTION_INPUT", step, k, v, *others, state=state)
     assert_same([x[:, :, :21] for x in got], [x[:, :, :21] for x in wanted])
+
+
+def test_nan_through_fp8():
+    def function(x):
+        return x.astype(jnp.float8_e4m3fn).astype("float32")
+
+    results = through("QUANTIZE DEQUANTIZE", function, f32([nan, inf, 465, 464, 17, 19]))
+    assert_same(results, [f32([nan, nan, nan, 448, 16, 20])], rtol=0)
+
+
+def test_random_fills_are_independent():
+    def function(x):
+        return [x + lax.rng_uniform(f32(0), f32(1), x.shape) for _ in range(2)]
+
+    first, second = through("FILL", function, np.zeros(10_000, np.float32))
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.05
+
+
+def test_an_output_cut_to_a_size_from_data():
+    built = build(read(FIRST_ROWS, profiles=[BOUNDS], fallback=False))
+    assert built.backends == ["tensorrt"] and "TOPK" in built.layers
+    for count in (0, 3, 9):
+        assert_same(built.model(normal(9, 4), np.arange(9) < count), [normal(9, 4)[:count]])

@@ -98,13 +98,13 @@ def test_branches_of_different_shape():
     assert model(np.False_, f32([1, 2, 3]))[0].tolist() == [1, 2, 3]
 
 
-def test_a_carried_value_may_not_grow():
+def test_a_carried_value_may_not_grow_for_ever():
     module = """func.func @main(%x: tensor<?xf32>, %p: tensor<i1>) -> tensor<?xf32> {
       %0 = stablehlo.while(%y = %x) : tensor<?xf32> cond { stablehlo.return %p : tensor<i1> } do {
         %1 = stablehlo.concatenate %y, %y, dim = 0 : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
         stablehlo.return %1 : tensor<?xf32> }
       return %0 : tensor<?xf32> }"""
-    with pytest.raises(Error, match=r"m.mlir:2:.*while needs 2\*batch to equal batch"):
+    with pytest.raises(Error, match=r"m.mlir:2:.*nothing keeps its length"):
         plan_of(module, dims={"batch": "1:4"})
 
 

@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from hlo2trt.errors import UnsupportedError
+from hlo2trt_conversions.driver import compiler
 from tests.harness import assert_same, build, export, f32, normal, plan_of, read
 
 FIRST_ROWS = """
@@ -102,12 +103,14 @@ def test_the_plan_lists_what_can_no_longer_be_checked():
     assert any("Nothing checks" in each.message for each in plan.departures)
 
 
-def test_an_op_that_cannot_ignore_padding_gets_an_engine_of_its_own_and_a_note():
+def test_an_op_that_cannot_ignore_padding_gets_an_engine_of_its_own_and_a_note(tmp_path):
     def function(x):
         return jnp.linalg.qr(x @ x.T + jnp.eye(x.shape[0], dtype=x.dtype))[1]
 
-    built = build(read(on_the_first_rows(function), profiles=[BOUNDS]))
+    built = build(source := read(on_the_first_rows(function), profiles=[BOUNDS]))
     assert built.backends == ["tensorrt", "tensorrt"]
+    with pytest.raises(UnsupportedError, match=r"m.mlir:\d+:.*size from data"):
+        compiler.compile(source, tmp_path, single_engine=True)
     (note,) = built.plan.notes
     assert "cannot ignore padding" in note.message and note.line
     assert_right_at_each_count(function, built)
@@ -189,9 +192,20 @@ def test_a_carry_that_shrinks_needs_no_count_of_trips():
     assert_same(built.model(normal(2, 4), 1), [normal(2, 4)[1:] * 2])
 
 
+def doubled(x):
+    return jnp.concatenate([x, x + 1])
+
+
+def test_a_carry_that_doubles_is_followed_trip_by_trip():
+    built, x = build(read(loop_of(doubled, "LT, %i, %n"), value_bounds=TRIPS)), normal(2, 4)
+    assert (built.backends, built.plan.outputs[0].max_shape) == (["tensorrt"], [128, 4])
+    for n in (0, 1, 6):
+        assert_same(built.model(x, n), [repeated(doubled, x, n)])
+
+
 @pytest.mark.parametrize(
     ("step", "options"),
-    [(attend, {}), (lambda x: jnp.concatenate([x, x]), {"value_bounds": TRIPS})],
+    [(attend, {}), (doubled, {"value_bounds": {"in1": {"min": [0], "opt": [3], "max": [19]}}})],
 )
 def test_a_carry_with_no_bound_is_refused_with_its_line(step, options):
     with pytest.raises(UnsupportedError, match=r"m.mlir:7:.*nothing keeps its length"):

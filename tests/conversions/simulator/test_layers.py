@@ -241,10 +241,19 @@ def test_int4_weights_dequantize_by_block():
     assert_array_equal(net.run(result, weights={layer.name: values}), expected)
 
 
-def test_random_fills_and_unknown_layers_are_refused():
+@pytest.mark.parametrize(
+    ("operation", "mean", "deviation"),
+    [("RANDOM_UNIFORM", 4, 12**-0.5 * 2), ("RANDOM_NORMAL", 3, 5)],
+)
+def test_a_random_fill_has_its_distribution(operation, mean, deviation):
     net = Net()
-    with pytest.raises(SimulationError, match="random"):
-        net.run(net.add_fill((2,), trt.FillOperation.RANDOM_UNIFORM, trt.float32))
+    layer = net.add_fill((200, 200), getattr(trt.FillOperation, operation), trt.float32)
+    layer.alpha, layer.beta = 3, 5
+    drawn = net.run(layer)
+    assert (drawn.mean(), drawn.std()) == pytest.approx((mean, deviation), rel=0.03)
+
+
+def test_an_unknown_layer_is_refused():
     net = Net()
     with pytest.raises(SimulationError, match=r"LRN layer .* no layer of this type"):
         net.run(net.add_lrn(net.input(floats(1, 3, 2, 2)), 3, 1, 1, 1))

@@ -81,13 +81,13 @@ def test_every_example_builds_as_it_is_offered(site, visit, example):
     build = site.finish(tab.build)
     assert build["error"] is None
     assert {check["status"] for check in build["checks"]} == {"passed"}
-    splits = "Splits in three" in example["about"]
-    assert build["segments"] == (["tensorrt", "xla", "tensorrt"] if splits else ["tensorrt"])
+    assert build["segments"] == ["tensorrt"]
 
 
 def test_a_split_build_shows_why_beside_the_source_line(site, visit):
     module = (EXAMPLES / "spectrogram.mlir").read_text()
-    build = site.build(module, name="spotter.mlir", options={"dims": {"batch": "1:4"}})
+    options = {"dims": {"batch": "1:4"}, "force_fallback": ["fft"]}
+    build = site.build(module, name="spotter.mlir", options=options)
     number, line = next((k, x) for k, x in enumerate(module.split("\n"), 1) if "stablehlo.fft" in x)
 
     tab = visit(site, f"builds/{build['id']}")
@@ -226,6 +226,7 @@ def test_weights_take_the_place_of_inputs(site, visit):
 def test_a_plan_of_5000_ops_is_drawn_a_little_at_a_time(site, visit):
     tab = visit(site, "new")
     tab.upload("long.mlir", fft_chain(splits=9, depth=500))
+    tab.field("Ops to run in XLA").fill("fft")
     tab.button("Preview the plan").click()
     expect(tab.segments).to_have_count(19)
     tab.segments.last.click()

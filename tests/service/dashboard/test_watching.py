@@ -94,7 +94,8 @@ def test_builds_are_cancelled_retried_and_deleted_by_keyboard(site, visit):
 
 
 def test_every_page_fits_a_phone(site, visit):
-    module, options = (EXAMPLES / "spectrogram.mlir").read_text(), {"dims": {"batch": "1:4"}}
+    module = (EXAMPLES / "spectrogram.mlir").read_text()
+    options = {"dims": {"batch": "1:4"}, "force_fallback": ["fft"]}
     build = site.build(module, name="long" * 50, label=f"note={'wide' * 50}", options=options)
     tab = visit(site, viewport={"width": 360, "height": 740})
     last_to_load = {

@@ -21,6 +21,7 @@ from hlo2trt_conversions.driver.source import Source
 from hlo2trt_conversions.network import backends
 from hlo2trt_plan.graph.module import Written
 from hlo2trt_plan.graph.types import BF16, F16, DType
+from hlo2trt_plan.lowering.solvers.definitions import SIGNS_MAY_DIFFER
 from hlo2trt_plan.pipeline import Measure, optimise
 from hlo2trt_plan.segmentation.segments import with_copies
 
@@ -111,6 +112,9 @@ class Checker:
         options = self._source.options
         if check.reference == "xla" and any(op.name == "stablehlo.rng" for op in self._ops):
             return "The module draws random numbers that no seed decides."
+        departures = (message for _, message in self._planned.departures)
+        if check.reference == "xla" and SIGNS_MAY_DIFFER in departures:
+            return SIGNS_MAY_DIFFER
         if sample.values in (None, ORDINARY):
             return None
         narrows = options.precision == "fp16" or options.narrow_f64

@@ -14,7 +14,8 @@ export function tensorTable(groups) {
         h("code", format.tensorType(spec)),
         " ",
         h("code.dim.whole", format.tensorBound(spec)),
-        spec.engine_dtype !== spec.dtype && h("span.dim", ` carried as ${spec.engine_dtype}`),
+        spec.engine_dtype !== spec.dtype &&
+          h("span.dim", ` carried as ${spec.pairs ? "pairs of " : ""}${spec.engine_dtype}`),
       ],
     ]),
   );
