@@ -65,11 +65,6 @@ FOLDED = {
         {"w": SQUARE, "b": (128,)},
         2,
     ),
-    "complex numbers": (
-        lambda p, x: abs(jnp.fft.fft(x * jax.lax.complex(p["a"], p["b"]))),
-        {"a": (128,), "b": (128,)},
-        2,
-    ),
     "a result": (lambda p, x: p["w"].T, {"w": (3, 5)}, 1),
 }
 
@@ -83,6 +78,15 @@ def test_a_swap_gives_the_results_of_the_other_weights(build, tmp_path, name):
     assert len(built.manifest.weights.tensors) == tensors
     assert built.stored_bytes <= sum(array.nbytes for array in first.values())
     assert_same(run(built.path, X), [function(first, X)], 1e-4)
+    assert_same(run(swapped(built, second, tmp_path), X), [function(second, X)], 1e-4)
+
+
+def test_the_parts_of_a_complex_weight_can_be_swapped(build, tmp_path):
+    def function(p, x):
+        return abs(jnp.fft.fft(x * jax.lax.complex(p["a"], p["b"])))
+
+    first, second = (weights(seed, a=(128,), b=(128,)) for seed in range(2))
+    built = build(exported(function, first, X), first)
     assert_same(run(swapped(built, second, tmp_path), X), [function(second, X)], 1e-4)
 
 

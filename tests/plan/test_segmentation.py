@@ -71,7 +71,7 @@ def test_a_size_from_data_is_bounded_by_what_it_counts():
 
 
 def test_the_fallback_can_be_forbidden_or_forced():
-    with pytest.raises(UnsupportedError, match=r"fft cannot run in TensorRT: .*complex_as_pairs"):
+    with pytest.raises(UnsupportedError, match=r"fft cannot run in .*\n.*complex_as_pairs"):
         plan_of(jnp.fft.rfft, normal(8), fallback=False)
     built = split(lambda x: jnp.sort(x @ W) @ W, normal(2, 8), force_fallback=["stablehlo.sort"])
     assert built.backends == ["tensorrt", "xla", "tensorrt"]

@@ -12,6 +12,7 @@ from hlo2trt_plan.analysis.facts import Facts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Origin
 from hlo2trt_plan.graph.types import F32
+from hlo2trt_plan.lowering.pairs.pairing import USE_PAIRS
 from hlo2trt_plan.pipeline import forced_names
 from hlo2trt_plan.precision.attention import unfused
 from hlo2trt_plan.program import Program
@@ -165,6 +166,8 @@ def _check_allowed(
             if not op.is_a(o.Constant) or len(ops) == 1
         }
         advice = _USE_A_BUNDLE if single_engine else "Allow `fallback` to run such ops in XLA."
+        if (Origin(), USE_PAIRS) in program.graph.notes:
+            advice = f"{USE_PAIRS} {advice}"
         raise UnsupportedError.because(*causes.values(), advice=advice)
 
 

@@ -7,10 +7,13 @@ from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.bodies import replaces
 from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.ssa import Op, Region, Value
+from hlo2trt_plan.graph.types import I64, is_integer
 from hlo2trt_plan.simplify import emit, regions
 from hlo2trt_plan.simplify.rules import Rules
+from hlo2trt_plan.sizes.expressions import Dim, bounds, product
 
 rules = Rules()
+_MOST_PAIRS = 2**22
 
 
 @rules.on(o.Scatter)
@@ -18,6 +21,8 @@ def scatter(op: Op[o.Scatter], *operands: Value) -> Sequence[Value] | None:
     count, body, skips = len(op.results), op.regions[0], op.kind.skips
     targets, rows, updates = operands[:count], operands[count], operands[count + 1 :]
     height = targets[0].shape[0]
+    if not op.kind.unique and _is_a_tally(op):
+        return [targets[0] + _tallied(rows, updates[0], height)]
     if not op.kind.unique:
         return _with_duplicates(targets, rows, updates, body)
     if not replaces(body) or count > 1:
@@ -31,6 +36,21 @@ def scatter(op: Op[o.Scatter], *operands: Value) -> Sequence[Value] | None:
     spare = emit.select(rows < height, rows, emit.iota(rows.shape[0], rows.dtype) + height)
     stored = emit.store(emit.concatenate([targets[0], updates[0]], 0), spare, updates[0])
     return [emit.narrow(stored, 0, 0, height)]
+
+
+def _is_a_tally(op: Op) -> bool:
+    """Whole numbers, whose sums are exact in any order, into few enough rows to try each."""
+    if len(op.results) > 1 or combiner(op.regions[0]) is not o.Add:
+        return False
+    pairs = bounds(product((op.result.shape[0], *op.operands[-1].shape))).hi
+    return is_integer(op.result.dtype) and pairs <= _MOST_PAIRS
+
+
+def _tallied(rows: Value, updates: Value, height: Dim) -> Value:
+    hits = emit.iota(height, I64, 0, 2).equals(emit.convert(rows, I64))
+    hits = emit.reshape(hits, hits.shape + (1,) * (updates.rank - 1))
+    totals = emit.reduce(o.Add, emit.select(hits, updates, 0), [1])
+    return emit.reshape(totals, (height, *updates.shape[1:]))
 
 
 def _with_duplicates(

@@ -83,6 +83,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_an_op_ignores_the_padding(name):
     built = build(read(on_the_first_rows(CASES[name]), profiles=[BOUNDS]))

@@ -109,3 +109,18 @@ def test_updates_at_fixed_places_that_overlap_earlier_ones():
 
     built = assert_matches_xla(function, normal(8, 2), normal(4, 2))
     assert built.layers["CONCATENATION"] == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint64"])
+@pytest.mark.parametrize(("height", "is_sorted"), [(8, False), (2**18, True)])
+def test_a_tally_into_few_rows_needs_no_sort(dtype, height, is_sorted):
+    def tally(table, rows, updates):
+        return table.at[rows].add(updates, mode="drop")
+
+    most = np.iinfo(dtype).max
+    samples = [
+        (small(height, 2, dtype=dtype), small(n, low=-12, high=12), most - small(n, 2, dtype=dtype))
+        for n in (40, 1)
+    ]
+    built = assert_matches_xla(tally, *samples[0], shapes=["...", "n", "n, 2"], also=samples[1:])
+    assert ("TOPK" in built.layers) == is_sorted

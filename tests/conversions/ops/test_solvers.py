@@ -6,9 +6,9 @@ from jax import lax
 
 from tests.harness import assert_matches_xla, assert_same, build, export, normal, plan_of, read
 
-PLATFORMS = pytest.mark.parametrize("platform", ["cpu", "cuda"])
-TYPES = pytest.mark.parametrize("dtype", ["float32", "complex64"])
 SLOW = pytest.mark.slow
+PLATFORMS = pytest.mark.parametrize("platform", [pytest.param("cpu", marks=SLOW), "cuda"])
+TYPES = pytest.mark.parametrize("dtype", ["float32", pytest.param("complex64", marks=SLOW)])
 
 
 def solver(function, *arrays, platform="cuda", shapes=None, **options):

@@ -267,6 +267,7 @@ def test_a_product_of_block_scaled_operands():
     assert_call_gives("__op$block_scaled_dot", arrays, [a @ b.mT])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "count"), [("THREE_FRY", 2), ("PHILOX", 2), ("PHILOX", 3)])
 def test_a_state_of_32_bit_words_is_the_halves_of_xlas(algorithm, count):
     state = np.array([2**63 + 5, 2**32 - 1, 7][:count], np.uint64)

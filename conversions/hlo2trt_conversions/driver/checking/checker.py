@@ -70,7 +70,10 @@ class Checker:
             check.outputs, key=lambda x: ("failed", "inconclusive", "passed").index(x.verdict)
         )
         _concluded(check, worst.verdict, worst.detail)
-        if check.verdict == "failed":
+        if not expected and any(op.name == "stablehlo.rng" for op in self._ops):
+            # Two runs of the reference differ too, which would pass for rounding error.
+            _concluded(check, "inconclusive", "The module draws numbers that no seed decides.")
+        elif check.verdict == "failed":
             if excuse := self._excuse(check, sample):
                 _concluded(check, "inconclusive", f"{check.detail} {excuse}")
             is_finite = check.max_abs_error != np.inf
@@ -110,8 +113,6 @@ class Checker:
     def _excuse(self, check: Check, sample: Sample) -> str | None:
         """Why a difference shows no fault."""
         options = self._source.options
-        if check.reference == "xla" and any(op.name == "stablehlo.rng" for op in self._ops):
-            return "The module draws random numbers that no seed decides."
         departures = (message for _, message in self._planned.departures)
         if check.reference == "xla" and SIGNS_MAY_DIFFER in departures:
             return SIGNS_MAY_DIFFER

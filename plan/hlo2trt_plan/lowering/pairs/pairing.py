@@ -27,7 +27,7 @@ _PAIRED = (
     *(*functions.FUNCTIONS, *_COPIES, *_COMBINING, o.Constant, o.Convert, o.Compare, o.Fft),
     *(o.MatMul, o.Convolution, o.Sort, o.SelectAndScatter, o.While, o.Case),
 )
-_ADVICE = (
+USE_PAIRS = (
     "The signature's complex numbers, and all that are computed with them, run in XLA. "
     "With complex_as_pairs they stay in the engine."
 )
@@ -42,7 +42,7 @@ def paired(graph: Graph, kept: Container[str], limits: Limits, *, signature: boo
     left = {op for op in ops if op.name in kept or not _can_pair(op)}
     roots = [x for op in left for x in complex_values(op)]
     if ends and not signature:
-        graph = replace(graph, notes=graph.notes | {(Origin(), _ADVICE): None})
+        graph = replace(graph, notes=graph.notes | {(Origin(), USE_PAIRS): None})
         roots += ends
     return _Pairing(graph.facts, left, _tied_to(roots, ops), signature).graph(graph, BASIC, limits)
 
