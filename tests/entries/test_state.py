@@ -280,3 +280,17 @@ def test_donated_arguments_that_jax_drops_are_state_all_the_same(build, start):
     session.call("restart", X)
     session.call("advance")
     assert_same([*session.get_state(nested=True)["cache"].values()], [X + 1, -X])
+
+
+def test_a_complex_state_travels_as_pairs(build, start):
+    def turn(phase, angle):
+        turned = phase * jnp.exp(1j * angle)
+        return turned, turned.imag
+
+    module = exported(turn, np.ones(3, np.complex64), np.ones(3, np.float32))
+    built = build(module, state=["in0=out0"], complex_as_pairs=True)
+    assert [segment.backend for segment in built.manifest.segments] == ["tensorrt"]
+    session, angle = start(built), np.float32([0, 0.5, 1])
+    session.set_state(phase=np.ones(3, np.complex64))
+    for count in (1, 2):
+        np.testing.assert_allclose(session.call("main", angle)[0], np.sin(count * angle), atol=1e-6)
