@@ -293,4 +293,5 @@ def test_a_complex_state_travels_as_pairs(build, start):
     session, angle = start(built), np.float32([0, 0.5, 1])
     session.set_state(phase=np.ones(3, np.complex64))
     for count in (1, 2):
-        np.testing.assert_allclose(session.call("main", angle)[0], np.sin(count * angle), atol=1e-6)
+        (sines,) = session.call("main", angle).values()
+        np.testing.assert_allclose(sines, np.sin(count * angle), atol=1e-6)

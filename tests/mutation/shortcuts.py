@@ -16,7 +16,7 @@ from tests.rewrites import reference, trials
 
 
 class _Unbuilt(harness.Built):
-    """The engine is built only for a test that asks for its kernels."""
+    """The engine is built only for a test that asks for its kernels or its size."""
 
     def __init__(self, build, source):
         trial = trials.trial_of(source)
@@ -25,6 +25,10 @@ class _Unbuilt(harness.Built):
     @cached_property
     def kernels(self):
         return self._build().kernels
+
+    @cached_property
+    def bytes(self):
+        return self._build().bytes
 
 
 class Shortcuts:

@@ -16,7 +16,7 @@ EXPLAINED = {
         r"gridsample.*|lrn.*|nonmaxsuppression.*|reversesequence.*",
         "no layer of this type",
     ),
-    "Random values": (r"bernoulli.*", "random"),
+    "Random values": (r"bernoulli.*", "differs"),
     "Ties in TopK, whose order TensorRT does not promise": (
         r"arg(max|min)_.*_example.*|hardmax_one_hot|top_k_same_values.*",
         "differs",

@@ -226,6 +226,7 @@ def test_weights_take_the_place_of_inputs(site, visit):
 def test_a_plan_of_5000_ops_is_drawn_a_little_at_a_time(site, visit):
     tab = visit(site, "new")
     tab.upload("long.mlir", fft_chain(splits=9, depth=500))
+    tab.page.get_by_text("Weights, samples, labels").click()
     tab.field("Ops to run in XLA").fill("fft")
     tab.button("Preview the plan").click()
     expect(tab.segments).to_have_count(19)
