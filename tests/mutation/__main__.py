@@ -13,7 +13,15 @@ from tests.mutation.search import Search
 
 SOURCES = [Path("plan/hlo2trt_plan", stage) for stage in ("lowering", "simplify", "raising")]
 _FAMILIES = ["composites", "control", "indexing", "layout", "quantization", "reductions"]
-_FAMILIES += ["complex", "data_sizes", "defined_calls", "fourier", "solvers", "vendor_calls"]
+_FAMILIES += [
+    "complex",
+    "data_sizes",
+    "defined_calls",
+    "fourier",
+    "ranks",
+    "solvers",
+    "vendor_calls",
+]
 TESTS = ["tests/rewrites", "tests/plan", "tests/conversions/test_support.py"]
 TESTS += ["tests/entries/test_caches.py"]
 TESTS += [f"tests/conversions/ops/test_{family}.py" for family in _FAMILIES]

@@ -43,6 +43,18 @@ def reshaped(size):
     return of_x(numbers("m", [-size]) + "%n = stablehlo.negate %m : tensor<1xi32>\n" + call, ANY)
 
 
+def typed(name, signature, attributes=""):
+    """`signature` is as "4xf32 f32 -> 4xi8"."""
+    sides = ([f"tensor<{x}>" for x in side.split()] for side in signature.split("->"))
+    operands, results = sides
+    return one_op(name, operands, attributes, results)
+
+
+def called(target, signature, attributes=""):
+    return typed("custom_call", signature, f'call_target_name = "{target}"{attributes}')
+
+
+QUANTIZE, BLOCKS, SCALED = "tensorrt.quantize", "tensorrt.dynamic_quantize", "__op$block_scaled_dot"
 SQUARE = "tensor<2x2xf32>"
 BOUNDED = "tensor<?x2xf32, #stablehlo.bounds<4, ?>>"
 CALLS = "called_computations = [@main]"
@@ -71,6 +83,36 @@ REFUSED = {
             SQUARE,
         ),
         "not NumPy's",
+    ),
+    "an einsum that invents a label": (einsum("ab,bc->ad", *[SQUARE] * 3), "no operand has"),
+    "a function of two results": (called("mhlo.erf", "4xf32 -> 4xf32 4xf32"), "knows"),
+    "a top k of a scalar": (
+        called("mhlo.topk", "f32 -> f32 i32", ", mhlo.attributes = {k = 1}"),
+        "knows",
+    ),
+    "a top k with no places": (called("TopK", "4xf32 -> 2xf32"), "knows"),
+    "a top k that loses an axis": (called("TopK", "3x4xf32 -> 2xf32 2xi32"), "knows"),
+    "a top k of unknown length": (called("TopK", "4xf32 -> ?xf32 ?xi32"), "nothing gives"),
+    "a quantize with no scale": (called(QUANTIZE, "4xf32 -> 4xi8"), "wrong number"),
+    "a quantize to complex": (called(QUANTIZE, "4xf32 f32 -> 4xcomplex<f32>"), "cannot quantize"),
+    "channels with no axis": (called(QUANTIZE, "4x4xf32 4xf32 -> 4x4xi8"), "no axis"),
+    "blocks of another rank": (called(QUANTIZE, "4xf32 2x2xf32 -> 4xi8"), "operand of rank 1"),
+    "blocks with no scales": (called(BLOCKS, "16xf32 f32 -> 16xi8"), "two results"),
+    "blocks with two scales": (called(BLOCKS, "16xf32 2xf32 -> 16xi8 1xf32"), "one scale"),
+    "blocks along no axis": (called(BLOCKS, "16xf32 f32 -> 16xi8 1xf32", ", axis = 1"), "an axis"),
+    "a scaled product of two ranks": (
+        called(SCALED, "2x4xf32 1x2x4xf32 2x1xf32 1x2x1xf32 -> 2x2xf32"),
+        "one rank",
+    ),
+    "a scaled product of vectors": (called(SCALED, "4xf32 4xf32 1xf32 1xf32 -> f32"), "matrices"),
+    "a product scaled by a vector": (
+        called(SCALED, "2x4xf32 2x4xf32 2x1xf32 2x1xf32 2xf32 -> 2x2xf32"),
+        "further scale",
+    ),
+    "bits of a 6-bit type": (typed("bitcast_convert", "f6E2M3FN -> 6xi1"), "changes the width"),
+    "batches after their axis": (
+        typed("torch_index_select", "2x2xf32 2xi32 -> 2x2xf32", "dim = 0, batch_dims = 1"),
+        "more batch dimensions",
     ),
     "a size that nothing gives": (
         one_op("broadcast_in_dim", ["tensor<f32>"], "broadcast_dimensions = array<i64>", [BOUNDED]),

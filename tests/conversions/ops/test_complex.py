@@ -241,3 +241,12 @@ def test_half_precision_leaves_complex_numbers_in_f32():
     arrays = small(4, 32).astype(np.float32), small(32, 32, high=3).astype(np.float32), c64(17, 3)
     built = assert_matches_xla(function, *arrays, atol=0.02, **HALF, **PAIRS)
     assert any("complex numbers" in note.message for note in built.plan.notes)
+
+
+def test_an_input_that_is_only_returned_is_paired_too():
+    built = assert_matches_xla(lambda z: z, normal(3, dtype=np.complex64), **PAIRS)
+    assert built.plan.outputs[0].pairs
+
+
+def test_complex_numbers_inside_a_module_need_no_advice():
+    assert not assert_matches_xla(lambda x: abs(jnp.exp(1j * x) + 1), normal(3)).plan.notes

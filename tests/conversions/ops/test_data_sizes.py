@@ -79,6 +79,10 @@ CASES = {
     "pooling": lambda x: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (1, 1), "SAME"),
     "loop": lambda x: lax.scan(lambda h, row: (jnp.tanh(h + row),) * 2, x[0], x)[1],
     "branch": lambda x: lax.cond(x.sum() > 0, lambda: x @ x.T, lambda: -(x @ x.T)),
+    "sort rows": lambda x: jnp.sort(x, 1),
+    "solve each row": lambda x: lax.linalg.triangular_solve(
+        x[:, :, None] * 0 + jnp.eye(4, dtype=x.dtype) * 2, x[:, :, None], left_side=True
+    ),
     "transform": lambda x: abs(jnp.fft.rfft(x)),
 }
 
@@ -115,6 +119,43 @@ def test_an_op_that_cannot_ignore_padding_gets_an_engine_of_its_own_and_a_note(t
     (note,) = built.plan.notes
     assert "cannot ignore padding" in note.message and note.line
     assert_right_at_each_count(function, built)
+
+
+UNPADDED = {
+    "a kernel": lambda x: lax.conv(x.T[None], x.T[None], (1,), "VALID"),
+    "a matrix": lambda x: lax.linalg.triangular_solve(
+        jnp.eye(x.shape[0], dtype=x.dtype) + x @ x.T, x, left_side=True
+    ),
+    "a window": lambda x: lax.reduce_window(
+        jnp.tile(x, (2, 1)), -np.inf, lax.max, (x.shape[0], 1), (1, 1), "VALID"
+    ),
+    "a dilated input": lambda x: jax.grad(
+        lambda y: (lax.conv(y.T[None], kernel(), (2,), "SAME") ** 2).sum()
+    )(x),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", UNPADDED)
+def test_what_padding_would_change_is_not_padded(name):
+    built = build(read(on_the_first_rows(UNPADDED[name]), profiles=[BOUNDS]))
+    assert "depends on data" in built.plan.notes[0].message
+    assert_right_at_each_count(UNPADDED[name], built)
+
+
+def test_an_op_that_cannot_be_padded_is_refused_in_a_loop():
+    def step(x):
+        return jnp.concatenate([x, UNPADDED["a matrix"](x)[:1]])
+
+    with pytest.raises(UnsupportedError, match="cannot start another segment"):
+        plan_of(loop_of(step, "LT, %i, %many"))
+
+
+def test_a_bound_too_large_to_pad_to_gives_a_note():
+    rows = {"min": [1, 4], "opt": [9, 4], "max": [50_000, 4]}
+    bounds = {"in0": rows, "in1": {key: sizes[:1] for key, sizes in rows.items()}}
+    plan = plan_of(on_the_first_rows(lambda x: x @ x.T), profiles=[bounds])
+    assert "too large to pad to" in plan.notes[0].message
 
 
 def test_padding_works_beside_the_fallback():

@@ -93,6 +93,19 @@ def test_a_call_without_a_fitting_definition_is_refused(defined, error, words):
         plan_of(OWN, custom_calls=defined)
 
 
+@pytest.mark.parametrize("function", [lambda x, y: x, lambda x: x.sum()])
+def test_a_definition_must_fit_both_operands_and_results(function):
+    module = export(function, *[normal(4)] * function.__code__.co_argcount).mlir_module()
+    with pytest.raises(InvalidModuleError, match="but its definition is"):
+        plan_of(OWN, custom_calls={"acme": {"module": module}})
+
+
+def test_text_cannot_be_passed_to_a_function():
+    defined = {"acme_norm": {"module": definition(), "attributes": ["label"]}}
+    with pytest.raises(UnsupportedError, match="label is no number"):
+        plan_of(calling(0.5), custom_calls=defined)
+
+
 def test_one_definition_cannot_stand_for_calls_that_differ():
     fixed = export(lambda x: norm(x, 0.5), normal(3, 8)).mlir_module()
     assert plan_of(calling(0.5, 0.5), custom_calls={"acme_norm": {"module": fixed}})

@@ -63,3 +63,8 @@ def test_tf32_is_turned_off_for_a_transform():
 def test_a_real_transform_is_one_product():
     built = assert_matches_xla(lambda x: abs(jnp.fft.rfft(x)), normal(5, 400), rtol=1e-4)
     assert built.layers["MATRIX_MULTIPLY"] == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_transform_of_1024_has_no_matrix_of_that_length(kind):
+    assert assert_transforms(kind, (1024,), (2,)).bytes < 1024**2

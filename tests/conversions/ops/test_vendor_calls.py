@@ -152,6 +152,37 @@ def test_scan(step, backward):
     assert ("CUMULATIVE" in built.layers) == (step == "add")
 
 
+SUM = "%s = stablehlo.add %v, %c : T"
+
+
+@pytest.mark.parametrize(
+    ("steps", "returned", "function"),
+    [
+        (SUM, "%s, %c", lambda c, v: (c, v + c)),
+        ("%s = stablehlo.add %v, %v : T", "%s, %s", lambda c, v: (v + v, v + v)),
+    ],
+)
+def test_a_scan_that_is_nearly_a_running_sum(steps, returned, function):
+    x, start = normal(7, 3), normal(3)
+    body = f"({{ ^bb0(%v: T, %c: T): {steps}\n stablehlo.return {returned} : T, T }})"
+    attributes = (
+        "dimension = 0 : i64, "
+        "operandSegmentSizes = array<i32: 1, 1>, resultSegmentSizes = array<i32: 1, 1>"
+    )
+    wanted = [*map(np.asarray, lax.scan(function, start, x)[::-1])]
+    assert_gives("chlo.scan", [x, start], wanted, attributes, body.replace("T", "tensor<3xf32>"))
+
+
+def test_a_scan_with_no_carry_is_no_running_sum():
+    body = "({ ^bb0(%v: T): %s = stablehlo.add %v, %v : T\n stablehlo.return %s, %s : T, T })"
+    attributes = (
+        "dimension = 0 : i64, "
+        "operandSegmentSizes = array<i32: 1, 0>, resultSegmentSizes = array<i32: 2, 0>"
+    )
+    x = normal(7, 3)
+    assert_gives("chlo.scan", [x], [x + x] * 2, attributes, body.replace("T", "tensor<3xf32>"))
+
+
 def ragged(lhs, rhs, sizes, contracted, batched, ragged_axis, stacked):
     """JAX's result, and the attributes of the op that means it."""
     numbers = lax.RaggedDotDimensionNumbers((contracted, batched), [ragged_axis], stacked)
