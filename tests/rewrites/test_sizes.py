@@ -200,3 +200,14 @@ def test_known_vectors_are_divided_element_by_element():
     assert trial_of(read(module("%x: tensor<i32>", body, "tensor<2xi32>"))).model(i32(0))[
         0
     ].tolist() == [4, 3]
+
+
+def test_a_window_whose_start_comes_from_data_is_clamped_whole():
+    body = """%start = stablehlo.popcnt %n : tensor<1xi32>
+      %one = stablehlo.constant dense<1> : tensor<1xi32>
+      %width = stablehlo.constant dense<3> : tensor<1xi32>
+      %end = stablehlo.add %start, %width : tensor<1xi32>
+      %y = stablehlo.real_dynamic_slice %x, %start, %end, %one
+        : (tensor<6xi32>, tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<?xi32>"""
+    trial = trial_of(read(module("%x: tensor<6xi32>, %n: tensor<1xi32>", body, "tensor<?xi32>")))
+    assert trial.model(i32(range(6)), i32([31]))[0].tolist() == [3, 4, 5]

@@ -250,3 +250,19 @@ def test_an_input_that_is_only_returned_is_paired_too():
 
 def test_complex_numbers_inside_a_module_need_no_advice():
     assert not assert_matches_xla(lambda x: abs(jnp.exp(1j * x) + 1), normal(3)).plan.notes
+
+
+def test_select_and_scatter_that_compares_complex_numbers_runs_in_xla():
+    module = """func.func @main(%x: tensor<4xZ>, %y: tensor<2xZ>, %z: tensor<Z>) -> tensor<4xZ> {
+      %r = "stablehlo.select_and_scatter"(%x, %y, %z) ({ ^bb0(%a: tensor<Z>, %b: tensor<Z>):
+        %first = stablehlo.compare NE, %a, %b : (tensor<Z>, tensor<Z>) -> tensor<i1>
+        stablehlo.return %first : tensor<i1>
+      }, { ^bb0(%a: tensor<Z>, %b: tensor<Z>):
+        %sum = stablehlo.add %a, %b : tensor<Z>
+        stablehlo.return %sum : tensor<Z>
+      }) {window_dimensions = array<i64: 2>, window_strides = array<i64: 2>}
+        : (tensor<4xZ>, tensor<2xZ>, tensor<Z>) -> tensor<4xZ>
+      return %r : tensor<4xZ> }""".replace("Z", "complex<f32>")
+    x, y = np.complex64([1, 1 + 1j, 2j, 2j]), np.complex64([3 + 4j, 5 + 6j])
+    built = assert_matches_xla(module, x, y, np.complex64(0), whole=False, **PAIRS)
+    assert "xla" in built.backends

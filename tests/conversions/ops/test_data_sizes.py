@@ -121,6 +121,13 @@ def test_an_op_that_cannot_ignore_padding_gets_an_engine_of_its_own_and_a_note(t
     assert_right_at_each_count(function, built)
 
 
+def dilated(x):
+    """JAX's own function takes no padding that is a formula."""
+    call = jax.make_jaxpr(lambda y: lax.conv(y, kernel(), (1,), "VALID"))(normal(1, 4, 3)).eqns[-1]
+    changes = {"padding": ((x.shape[0], 2),), "lhs_dilation": (2,)}
+    return call.primitive.bind(x.T[None], kernel(), **call.params | changes)
+
+
 UNPADDED = {
     "a kernel": lambda x: lax.conv(x.T[None], x.T[None], (1,), "VALID"),
     "a matrix": lambda x: lax.linalg.triangular_solve(
@@ -129,9 +136,8 @@ UNPADDED = {
     "a window": lambda x: lax.reduce_window(
         jnp.tile(x, (2, 1)), -np.inf, lax.max, (x.shape[0], 1), (1, 1), "VALID"
     ),
-    "a dilated input": lambda x: jax.grad(
-        lambda y: (lax.conv(y.T[None], kernel(), (2,), "SAME") ** 2).sum()
-    )(x),
+    "a kernel's channels": lambda x: lax.conv(x[None], x[None, :, :2], (1,), "VALID"),
+    "a dilated input": dilated,
 }
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from hlo2trt.errors import InvalidModuleError
+from hlo2trt.errors import Error, InvalidModuleError
 from tests.harness import (
     assert_matches_xla,
     assert_same,
@@ -205,6 +205,7 @@ def ragged(lhs, rhs, sizes, contracted, batched, ragged_axis, stacked):
         ((9, 4), (3, 4, 5), [2, 0, 5], (([1], [1]), ([], []), 0, [0])),
         ((2, 6, 4), (3, 2, 4, 5), [[1, 2, 3], [0, 4, 1]], (([2], [2]), ([0], [1]), 1, [0])),
         ((2, 6, 4), (4, 3, 5), [[1, 2, 3], [0, 4, 1]], (([2], [0]), ([], []), 1, [1])),
+        ((2, 6, 4), (4, 3, 5), [1, 2, 3], (([2], [0]), ([], []), 1, [1])),
         ((4, 9), (9, 5), [2, 0, 5], (([1], [0]), ([], []), 1, [])),
         ((2, 4, 6), (2, 6, 5), [[1, 2, 3], [0, 4, 1]], (([2], [1]), ([0], [0]), 2, [])),
         ((6, 3, 4), (6, 4, 5), [2, 4], (([2], [1]), ([0], [0]), 0, [])),
@@ -231,6 +232,14 @@ def test_ragged_dot_works_in_tiles_where_that_is_less_work(rows, groups):
     (product,) = (op for op in built.plan.segments[0].ops if op.name == "stablehlo.dot_general")
     tiles, height, _ = map(int, product.results[0][4:-1].split(","))
     assert tiles * height <= 2 * rows
+
+
+def test_ragged_dot_of_no_rows():
+    x, stack, sizes = normal(1000, 4), normal(8, 4, 3), np.zeros(8, np.int32)
+    wanted, attributes = ragged(x, stack, sizes, ([1], [1]), ([], []), 0, [0])
+    module = module_of("chlo.ragged_dot", [x, stack, sizes], wanted, attributes)
+    built = build(read(module.replace("1000x", "?x"), dims={"batch": "0:1000"}))
+    assert_same(built.model(x[:0], stack, sizes), [wanted[0][:0]])
 
 
 def test_nan_in_one_group_stays_there():
@@ -352,3 +361,29 @@ def test_a_loop_that_draws_runs_in_xla():
 
     (segment,) = plan_of(walk, normal(3)).segments
     assert "same numbers on every trip" in segment.ops[-1].fallback_reason
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(2, "uint32"), (4, "uint64")])
+def test_other_states_are_not_read_as_halves(count, dtype):
+    state, bits = np.arange(count, dtype=dtype), np.zeros(3, np.uint32)
+    algorithm = "rng_algorithm = #stablehlo<rng_algorithm THREE_FRY>"
+    plan = plan_of(module_of("rng_bit_generator", [state], [state, bits], algorithm))
+    assert f"ui64[{count}], ui32[3]" in plan.module
+
+
+def test_a_scan_of_nothing_needs_a_length():
+    module = """func.func @main(%c: T) -> (tensor<?xf32>, T) {
+      %y:2 = "chlo.scan"(%c) ({ ^bb0(%v: T): stablehlo.return %v, %v : T, T }) {dimension = 0 : i64,
+        operandSegmentSizes = array<i32: 0, 1>, resultSegmentSizes = array<i32: 1, 1>}
+        : (T) -> (tensor<?xf32>, T)
+      return %y#0, %y#1 : tensor<?xf32>, T }"""
+    with pytest.raises(Error, match="dynamic length"):
+        plan_of(module.replace("T", "tensor<f32>"))
+
+
+def test_a_quantize_with_no_result_is_refused():
+    module = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
+      stablehlo.custom_call @tensorrt.quantize(%x, %x) : (tensor<f32>, tensor<f32>) -> ()
+      return %x : tensor<f32> }"""
+    with pytest.raises(InvalidModuleError, match="wrong number"):
+        plan_of(module)

@@ -25,7 +25,7 @@ _COPIES = o.Move, o.Cut, o.Pad, o.Concatenate, o.Gather, o.CumulativeSum
 _COMBINING = o.Reduce, o.ReduceWindow, o.Scatter
 _PAIRED = (
     *(*functions.FUNCTIONS, *_COPIES, *_COMBINING, o.Constant, o.Convert, o.Compare, o.Fft),
-    *(o.MatMul, o.Convolution, o.Sort, o.SelectAndScatter, o.While, o.Case),
+    *(o.MatMul, o.Convolution, o.Sort, o.While, o.Case),
 )
 USE_PAIRS = (
     "The signature's complex numbers, and all that are computed with them, run in XLA. "
@@ -53,8 +53,6 @@ def complex_values(op: Op) -> Iterator[Value]:
 
 
 def _can_pair(op: Op) -> bool:
-    if op.is_a(o.SelectAndScatter) and (op.operands[0].dtype == C64 or not _acts_on_each_part(op)):
-        return False
     is_known = not obstacle(op) if op.is_a(*KINDS) else op.is_a(*_PAIRED)
     return is_known and all(x.dtype == C64 for x in complex_values(op))
 
@@ -151,8 +149,6 @@ class _Pairing(Rebuild):
         return emit.with_regions(op.kind, operands, *bodies)[0]
 
     def _of_reals(self, region: Region) -> Region:
-        if region.results[0].dtype != C64:
-            return self._region_of_parts(region)
         if replaces(region):
             return emit.combining([F32], lambda _, new: [new])
         return emit.applying(o.Add, F32)
@@ -204,7 +200,7 @@ class _Pairing(Rebuild):
 
 
 def _acts_on_each_part(op: Op) -> bool:
-    if not op.is_a(*_COMBINING, o.SelectAndScatter) or len(op.results) > 1:
+    if not op.is_a(*_COMBINING) or len(op.results) > 1:
         return False
     return combiner(op.regions[-1]) is o.Add or replaces(op.regions[-1])
 
