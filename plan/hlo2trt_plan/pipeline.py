@@ -79,7 +79,8 @@ def optimise(
         graph, first = first.graph(graph, BASIC, limits), Rebuild()
     graph = paired(graph, forced_names(options), limits, signature=options.complex_as_pairs)
     graph = after("lower", padded(graph, lowered.requirements, limits))
-    transforms = any(op.origin.op == o.Fft.name and op.is_a(o.MatMul) for op in graph.body.walk())
+    products = (op for op in graph.body.walk() if op.is_a(o.MatMul)) if of_complex else ()
+    transforms = any(op.origin.op == o.Fft.name for op in products)
 
     patterns = Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k)
     graph = after("raise", first.graph(graph, patterns, limits))

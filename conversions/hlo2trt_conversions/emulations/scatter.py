@@ -21,9 +21,9 @@ def scatter(op: Op[o.Scatter], *operands: Value) -> Sequence[Value] | None:
     count, body, skips = len(op.results), op.regions[0], op.kind.skips
     targets, rows, updates = operands[:count], operands[count], operands[count + 1 :]
     height = targets[0].shape[0]
-    if not op.kind.unique and _is_a_tally(op):
-        return [targets[0] + _tallied(rows, updates[0], height)]
     if not op.kind.unique:
+        if _is_a_tally(op):
+            return [targets[0] + _tallied(rows, updates[0], height)]
         return _with_duplicates(targets, rows, updates, body)
     if not replaces(body) or count > 1:
         present = emit.clamped(rows, height - 1) if skips else rows

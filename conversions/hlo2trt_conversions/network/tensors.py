@@ -17,13 +17,10 @@ from hlo2trt_plan.graph.types import (
     I32,
     I64,
     U8,
-    U32,
-    U64,
     Array,
     DType,
-    is_integer,
-    is_small_float,
 )
+from hlo2trt_plan.segmentation.boundaries import engine_dtype
 from hlo2trt_plan.sizes.expressions import Shape
 
 ITensor: TypeAlias = Any
@@ -48,9 +45,7 @@ class Refusal(Exception):
 
 def carrier(dtype: DType) -> DType:
     """The type that layers compute in. An unsigned 64-bit integer is carried bit for bit."""
-    if is_integer(dtype):
-        return I64 if dtype in (I64, U32, U64) else I32
-    return F32 if is_small_float(dtype) and dtype != F8 else dtype
+    return I32 if dtype in (I8, U8) else engine_dtype(dtype)
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def top_k(at: Lowering, op: Written, x: Value) -> Sequence[Value]:
 
 def largest(at: Lowering, x: Value, k: Dim, *, smallest: bool = False) -> Sequence[Value]:
     at.require(at_least(x.shape[-1], k), f"top-k needs at least {k} elements, not {x.shape[-1]}")
-    return emit.with_regions(o.TopK(k, smallest=smallest), [x])
+    return emit.top_k(x, k, smallest=smallest)
 
 
 def largest_by_sorting(x: Value, k: Dim, *, smallest: bool = False) -> list[Value]:

@@ -284,9 +284,9 @@ def sort(operands: Sequence[Value], axis: int, comes_first: Region) -> Sequence[
     return with_regions(o.Sort(axis), operands, comes_first)
 
 
-def top_k(x: Value, k: Dim, *, exact: bool = True) -> Sequence[Value]:
+def top_k(x: Value, k: Dim, *, exact: bool = True, smallest: bool = False) -> Sequence[Value]:
     """Along the last axis. Unless `exact`, ties and NaN come in any order."""
-    return active.get().emit(o.TopK(k, exact), [x])
+    return active.get().emit(o.TopK(k, exact, smallest), [x])
 
 
 def loop(
