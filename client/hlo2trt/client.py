@@ -6,38 +6,40 @@ import os
 import ssl
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlencode
 
 import httpx
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from hlo2trt.arrays import read_npz
-from hlo2trt.builds import Build, BuildPage, BuildRequest, NamedModule, Signature, Status
+from hlo2trt.builds import Build, BuildPage, Signature, Status
 from hlo2trt.errors import (
+    BlobMissingError,
     BuildCancelledError,
     Error,
-    InvalidOptionsError,
+    EvictedError,
     InvalidRequestError,
     UnavailableError,
     from_problem,
-    from_validation,
 )
-from hlo2trt.files import Modules, Sample, StrPath, Upload, names_zip, replacing
+from hlo2trt.files import Modules, Sample, StrPath, names_zip, replacing
 from hlo2trt.kernels import Gpu, KernelReport
 from hlo2trt.manifest import Manifest, Target
-from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, Progress, reporting
 from hlo2trt.report import OpSupport, Plan
 from hlo2trt.status import ServiceStatus
+from hlo2trt.submission import AnyOptions, Submission
 from hlo2trt.transport import Transport
-from hlo2trt.weights.files import WeightFiles, with_shards
+from hlo2trt.weights.files import WeightFiles
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 POLL_SECONDS = 30
+DRY_RUN_SECONDS = 2 * 3600
+"""Its reply is silent while it waits for a worker, and while it runs."""
 
-AnyOptions = Options | Mapping[str, Any] | None
+T = TypeVar("T")
 BuildOrId = Build | str
 
 
@@ -90,36 +92,35 @@ class Client:
 
         `module` and `weights` may be several, and a weights file may be an index or a folder.
         An `output` that ends in `.zip` receives the bundle; any other, the one engine. With
-        `keep_failed`, it is written before a failed check is raised.
+        `keep_failed`, it is written before a failed check is raised. If the service finds an
+        upload or the result damaged, it is sent or built again.
         """
         as_engine = output is not None and not names_zip(output)
+        request = Submission.of(
+            module, options, weights, samples, name, labels=labels or {}, single_engine=as_engine
+        )
         with reporting(progress) as report:
-            build = self.submit(
-                module,
-                options,
-                samples=samples,
-                weights=weights,
-                name=name,
-                labels=labels,
-                single_engine=as_engine,
-                progress=report,
-            )
-            try:
-                build = self.wait(build, progress=progress and report)
-            except KeyboardInterrupt:
-                with contextlib.suppress(Error):
-                    self.cancel(build)
-                raise
-            is_kept = build.options.get("keep_failed") and build.checks
-            if output is not None and (build.status == "succeeded" or is_kept):
-                download = self.download_engine if as_engine else self.download_bundle
-                download(build, output, progress=report)
-            if build.status != "succeeded":
-                cancelled = BuildCancelledError(f"Build {build.id} was cancelled.")
-                error = from_problem(build.error) if build.error else cancelled
-                error.build_id = build.id
-                raise error
-        return build
+
+            def build_once() -> Build:
+                build = self._submit(request, None, report)
+                try:
+                    build = self.wait(build, progress=progress and report)
+                except KeyboardInterrupt:
+                    with contextlib.suppress(Error):
+                        self.cancel(build)
+                    raise
+                is_kept = build.options.get("keep_failed") and build.checks
+                if output is not None and (build.status == "succeeded" or is_kept):
+                    download = self.download_engine if as_engine else self.download_bundle
+                    download(build, output, progress=report)
+                if build.status != "succeeded":
+                    cancelled = BuildCancelledError(f"Build {build.id} was cancelled.")
+                    error = from_problem(build.error) if build.error else cancelled
+                    error.build_id = build.id
+                    raise error
+                return build
+
+            return _healing(build_once, request)
 
     def submit(
         self,
@@ -136,11 +137,8 @@ class Client:
     ) -> Build:
         """Starts a build without waiting for it."""
         fields = {"labels": labels or {}, "single_engine": single_engine}
-        fields |= {"name": name} if name else {}
-        body = self._upload(module, options, weights, samples, progress, **fields)
-        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        reply = self._transport.request("POST", "/v1/builds", json=body, headers=headers)
-        return Build.model_validate_json(reply)
+        request = Submission.of(module, options, weights, samples, name, **fields)
+        return self._submit(request, idempotency_key, progress)
 
     def wait(
         self, build: BuildOrId, *, timeout: float | None = None, progress: OnProgress | bool = False
@@ -248,13 +246,13 @@ class Client:
         progress: OnProgress | bool = False,
     ) -> Plan:
         """A dry run: how the module would be split, and why."""
-        body = self._upload(module, options, weights, (), progress)
-        return Plan.model_validate_json(self._dry_run("/v1/plans", body))
+        request = Submission.of(module, options, weights)
+        return Plan.model_validate_json(self._dry_run("/v1/plans", request, progress))
 
     def signature(self, module: Modules, options: AnyOptions = None) -> Signature:
         """The module's inputs as it declares them, and so which of them need bounds."""
-        body = self._upload(module, options, None, (), False)
-        return Signature.model_validate_json(self._dry_run("/v1/signatures", body))
+        request = Submission.of(module, options)
+        return Signature.model_validate_json(self._dry_run("/v1/signatures", request, False))
 
     def targets(self) -> list[Target]:
         return TypeAdapter(list[Target]).validate_json(
@@ -270,46 +268,27 @@ class Client:
     def status(self) -> ServiceStatus:
         return ServiceStatus.model_validate_json(self._transport.request("GET", "/v1/status"))
 
-    def _upload(
-        self,
-        module: Modules,
-        options: AnyOptions,
-        weights: WeightFiles | None,
-        samples: Sequence[Sample],
-        progress: OnProgress | bool,
-        **fields: Any,
-    ) -> dict[str, Any]:
-        """Sends the files that the service lacks, and returns the request that names them."""
-        try:
-            options = Options.model_validate(options or {})
-        except ValidationError as error:
-            raise from_validation(InvalidOptionsError, error.errors()) from None
-        if not (modules := Upload.of_modules(module)):
-            raise InvalidRequestError("There is no module to build.")
-        (main, *others), examples = modules, [Upload.of_sample(each) for each in samples]
-        parameters = [*map(Upload.of, with_shards(weights))]
-        try:
-            request = BuildRequest(
-                module=main.sha256,
-                more_modules=[NamedModule(name=x.name, sha256=x.sha256) for x in others],
-                weights=parameters[0].sha256 if parameters else None,
-                more_weights=[each.sha256 for each in parameters[1:]],
-                samples=[example.sha256 for example in examples],
-                options=options,
-                **{"name": main.name} | fields,
-            )
-        except ValidationError as error:
-            raise from_validation(InvalidRequestError, error.errors()) from None
-        with reporting(progress) as report:
-            for upload in (*modules, *parameters, *examples):
-                self._transport.upload(upload, report)
-        # Without its defaults, a newer client's request suits an older service.
-        return request.model_dump(mode="json", exclude_defaults=True)
+    def _submit(
+        self, request: Submission, idempotency_key: str | None, progress: OnProgress | bool
+    ) -> Build:
+        self._upload(request, progress)
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        reply = self._transport.request("POST", "/v1/builds", json=request.body, headers=headers)
+        return Build.model_validate_json(reply)
 
-    def _dry_run(self, path: str, body: dict[str, Any]) -> bytes:
-        return self._transport.request(
-            "POST", path, json=body, timeout=httpx.Timeout(60, read=None)
-        )
+    def _dry_run(self, path: str, request: Submission, progress: OnProgress | bool) -> bytes:
+        def once() -> bytes:
+            self._upload(request, progress)
+            patience = httpx.Timeout(60, read=DRY_RUN_SECONDS)
+            return self._transport.request("POST", path, json=request.body, timeout=patience)
+
+        return _healing(once, request)
+
+    def _upload(self, request: Submission, progress: OnProgress | bool) -> None:
+        """Sends the files that the service lacks."""
+        with reporting(progress) as report:
+            for upload in request.uploads:
+                self._transport.upload(upload, report)
 
     def _follow(self, build: Build, report: OnProgress, deadline: float) -> None:
         event, step = "", _step(build)
@@ -337,6 +316,14 @@ class Client:
         self._transport.download(route, buffer := io.BytesIO(), lambda _: None)
         buffer.seek(0)
         return buffer
+
+
+def _healing(once: Callable[[], T], request: Submission) -> T:
+    """The service drops a damaged file when it finds it, and each try may find one more."""
+    for _ in range(len(request.uploads) + 1):
+        with contextlib.suppress(BlobMissingError, EvictedError):
+            return once()
+    return once()
 
 
 def _path(build: BuildOrId, rest: str = "") -> str:

@@ -33,6 +33,8 @@ class Node(BaseModel):
     """How many builds it runs at once."""
     targets: list[Target]
     running: list[Activity]
+    problem: str | None = None
+    """Why it takes no builds, if it is `broken`."""
 
 
 class Minute(BaseModel):
@@ -51,6 +53,8 @@ class ServiceStatus(BaseModel):
     healthy: bool
     reasons: list[str]
     """Why it is not healthy."""
+    stale: bool = False
+    """The database is away, so the nodes and figures are the last that could be read."""
     version: str
     farm: bool
     targets: list[Target]
@@ -62,6 +66,8 @@ class ServiceStatus(BaseModel):
 
     stored_bytes: int
     max_storage_bytes: int
+    damaged_files: int = 0
+    """Stored files that have been found damaged, and dropped, ever."""
     disk_free_bytes: int
     disk_total_bytes: int
 

@@ -8,7 +8,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from hlo2trt.errors import UnavailableError
+from hlo2trt.errors import StorageFullError, UnavailableError
 
 RESERVE_BYTES = 4 * 2**20
 
@@ -32,11 +32,17 @@ class DataFolder:
 
         self._scratch = self.path / "scratch"
         shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir(exist_ok=True)
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
         """On the same disk as the blobs, so that storing a file only renames it."""
-        return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
+        return tempfile.TemporaryDirectory(dir=self._restored(), ignore_cleanup_errors=True)
+
+    def probe(self, room_bytes: int) -> None:
+        """Raises unless scratch files can be written."""
+        with tempfile.TemporaryFile(dir=self._restored(), buffering=0) as file:
+            file.write(b"probe")
+        if shutil.disk_usage(self.path).free < room_bytes:
+            raise StorageFullError(f"Less than {room_bytes >> 20} MiB of disk is free.")
 
     def tend_reserve(self) -> None:
         """Gives up some space when the disk fills, so that builds can still fail and be evicted."""
@@ -49,3 +55,9 @@ class DataFolder:
 
     def close(self) -> None:
         self._lock.close()
+
+    def _restored(self) -> Path:
+        """The scratch folder, which someone tidying up may have removed."""
+        self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._scratch.mkdir(exist_ok=True)
+        return self._scratch

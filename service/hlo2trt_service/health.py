@@ -1,63 +1,75 @@
-"""Whether the service can do its work, and how the work is going."""
+"""Whether the service can do its work, and how the work is going.
 
-import logging
+Nothing here takes a request's thread or waits for a part that hangs.
+"""
+
+import asyncio
 import shutil
-from collections.abc import Callable
+from collections import defaultdict
 
-import sqlalchemy as sql
-
-from hlo2trt.errors import UnavailableError
+from hlo2trt.errors import Error
 from hlo2trt.status import Readiness, ServiceStatus
 from hlo2trt.version import __version__
-from hlo2trt_service.database.tables import builds
+from hlo2trt_service.failures import explain
 from hlo2trt_service.jobs import statistics
 from hlo2trt_service.jobs.records import count_builds
 from hlo2trt_service.runtime import Runtime
 
 LOW_DISK_BYTES = 2**30
+DAMAGE_SECONDS = 30
+"""How long a damaged file is a reason. The count of them stays."""
 
-logger = logging.getLogger(__name__)
 
+class Health:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._last = _status(runtime)
 
-def readiness(runtime: Runtime) -> Readiness:
-    jobs = runtime.jobs
-
-    def database() -> None:
-        with jobs.database.read() as connection:
-            connection.execute(sql.select(builds.c.id).limit(1))
-
-    def builder() -> None:
+    async def readiness(self) -> Readiness:
+        runtime, probes = self._runtime, self._runtime.probes
+        if answers := [*map(asyncio.wrap_future, probes.ask())]:
+            await asyncio.wait(answers, timeout=probes.patience_seconds + 0.1)
+        problems = probes.problems
         if runtime.node:
-            states = [runtime.node.state]
-        else:
-            states = [node.state for node in jobs.nodes.present()]
-        if "ready" not in states:
-            raise UnavailableError("no builder is ready")
+            problems["builder"] = runtime.node.builder.problem
+        if runtime.draining:
+            problems["service"] = "The service is shutting down."
+        # A replica still serves results, and keeps new builds, while workers or broker are away.
+        spared = ("builder", "broker") if runtime.broker else ()
+        return Readiness(
+            ready=not any(problem for part, problem in problems.items() if part not in spared),
+            checks={part: problem or "ok" for part, problem in problems.items()},
+        )
 
-    checks = {
-        "database": _check(database, "The database cannot be reached."),
-        "store": _check(jobs.blobs.store.probe, "The store cannot be written."),
-        "builder": _check(builder, "No worker is ready to build."),
-    }
-    if runtime.broker:
-        checks["broker"] = _check(runtime.broker.probe, "The broker cannot be reached.")
-    if runtime.draining:
-        checks["service"] = "The service is shutting down."
-    # A replica still serves results, and keeps new builds, while the workers or broker are away.
-    spared = ("builder", "broker") if runtime.broker else ()
-    ready = all(verdict == "ok" for name, verdict in checks.items() if name not in spared)
-    return Readiness(ready=ready, checks=checks)
+    async def status(self) -> ServiceStatus:
+        checks = (await self.readiness()).checks
+        reasons, stale = [verdict for verdict in checks.values() if verdict != "ok"], True
+        if checks["database"] == "ok":
+            try:
+                self._last = await asyncio.to_thread(_status, self._runtime)
+                reasons, stale = reasons + self._last.reasons, False
+            except (Error, OSError) as error:
+                reasons.append(explain(error).detail)
+        reasons = [*dict.fromkeys(reasons)]
+        return self._last.model_copy(
+            update={"healthy": not reasons, "reasons": reasons, "stale": stale}
+        )
 
 
-def status(runtime: Runtime) -> ServiceStatus:
+def _status(runtime: Runtime) -> ServiceStatus:
+    """Without the verdicts of this process's own probes."""
     jobs, settings = runtime.jobs, runtime.settings
     with jobs.database.read() as connection:
         queued, running = count_builds(connection, "queued"), count_builds(connection, "running")
     disk = shutil.disk_usage(jobs.folder.path)
     nodes, targets = statistics.nodes(jobs), jobs.nodes.targets()
 
-    reasons = [verdict for verdict in readiness(runtime).checks.values() if verdict != "ok"]
-    reasons += [f"The builder of {node.id} is down." for node in nodes if node.state == "broken"]
+    broken = defaultdict(list)
+    for node in nodes:
+        if node.state == "broken" and node.id != jobs.folder.node_id:
+            broken[node.problem].append(node.id)
+    reasons = [f"Out of service: {', '.join(ids)}. {why}" for why, ids in broken.items()]
+    reasons += [f"The worker {name} has stopped answering." for name in jobs.nodes.silent()]
     for lane, count in jobs.leases.waiting().items():
         if not any(map(lane.suits, targets)):
             reasons.append(f"No worker offers {lane.gpu or lane.backend}; {count} builds wait.")
@@ -65,6 +77,8 @@ def status(runtime: Runtime) -> ServiceStatus:
         reasons.append("The queue is full.")
     if disk.free < LOW_DISK_BYTES:
         reasons.append("Less than 1 GiB of disk is free.")
+    if jobs.blobs.seconds_since_damage() < DAMAGE_SECONDS:
+        reasons.append("A damaged file has just been found in the store, and dropped.")
 
     history = statistics.history(jobs)
     succeeded = sum(minute.succeeded for minute in history)
@@ -81,6 +95,7 @@ def status(runtime: Runtime) -> ServiceStatus:
         max_queued=settings.max_queued,
         stored_bytes=jobs.blobs.total_bytes(),
         max_storage_bytes=settings.max_storage_bytes,
+        damaged_files=int(jobs.counters.read().get("damaged_files", 0)),
         disk_free_bytes=disk.free,
         disk_total_bytes=disk.total,
         cache_hit_rate=sum(minute.cached for minute in history) / succeeded if succeeded else None,
@@ -88,12 +103,3 @@ def status(runtime: Runtime) -> ServiceStatus:
         p95_build_seconds=p95,
         history=history,
     )
-
-
-def _check(probe: Callable[[], None], complaint: str) -> str:
-    try:
-        probe()
-    except Exception as error:
-        logger.debug("%s %s", complaint, type(error).__name__)
-        return complaint
-    return "ok"

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import get_args
 
 import prometheus_client as prometheus
 from prometheus_client.core import (
@@ -13,6 +14,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from hlo2trt.options import Backend
+from hlo2trt_service.jobs.nodes import Lane
 from hlo2trt_service.jobs.records import count_builds
 from hlo2trt_service.jobs.results import STAGE_BUCKETS
 from hlo2trt_service.jobs.system import Jobs
@@ -25,6 +28,7 @@ _LABELLED = {
 _PLAIN = {
     "retries": "Builds that were interrupted and queued again.",
     "evictions": "Builds whose files were removed to make room.",
+    "damaged_files": "Stored files that were found damaged, and dropped.",
 }
 
 
@@ -78,9 +82,17 @@ class Metrics(Collector):
         startable = GaugeMetricFamily(
             "hlo2trt_startable_builds", "Builds that wait for a worker.", labels=["backend", "gpu"]
         )
-        for lane, count in jobs.leases.waiting().items():
+        active = GaugeMetricFamily(
+            "hlo2trt_active_builds", "Builds that have or want a worker.", labels=["backend", "gpu"]
+        )
+        waiting, started = jobs.leases.waiting(), jobs.leases.running()
+        for lane, count in waiting.items():
             startable.add_metric([lane.backend, lane.gpu or ""], count)
-        yield startable
+        # Never absent, so that an autoscaler can tell an idle farm from a failed scrape.
+        for lane in {*waiting, *started, *(Lane(name, None) for name in get_args(Backend))}:
+            count = waiting.get(lane, 0) + started.get(lane, 0)
+            active.add_metric([lane.backend, lane.gpu or ""], count)
+        yield from (startable, active)
 
 
 def _under(prefix: str, counts: dict[str, float]) -> dict[str, float]:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from hlo2trt_service.jobs.eviction import evict
 from hlo2trt_service.jobs.node import Node
+from hlo2trt_service.jobs.probes import Probes
+from hlo2trt_service.jobs.recovery import ROUND_SECONDS, Recovery
 from hlo2trt_service.jobs.routine import Routine
 from hlo2trt_service.jobs.statistics import sample_gauges
 from hlo2trt_service.jobs.system import Jobs
@@ -26,24 +28,32 @@ class Runtime:
         with ExitStack() as stack:
             self.jobs = jobs = Jobs(settings)
             stack.callback(jobs.close)
-            if role == "worker" or not settings.broker_url:
-                self.node = Node(jobs)
-                stack.callback(self.node.close)
+            more = {}
             if settings.broker_url:
                 from hlo2trt_service.jobs import farm  # Needs the `farm` extra.
 
                 self.broker = farm.Broker(jobs)
+                more["broker"] = self.broker.probe
+                if role == "api":
+                    more["builder"] = jobs.nodes.probe
+            self.probes = Probes(jobs, role == "worker", **more)
+            stack.callback(self.probes.stop)
+            if role == "worker" or not self.broker:
+                self.node = Node(jobs, self.probes)
+                stack.callback(self.node.close)
+            if self.broker:
                 dispatch = Routine("dispatch", self.broker.dispatch, 1)
                 stack.callback(dispatch.stop)
                 stack.enter_context(jobs.signals.listen(dispatch.wake, "queued"))
             elif self.node:
                 self.node.poll_queue()
             for routine in (
-                Routine("recovery", jobs.leases.recover_expired, 1),
+                Routine("recovery", Recovery(jobs).round, ROUND_SECONDS),
                 Routine("reserve", jobs.folder.tend_reserve, 1),
                 Routine("roll call", jobs.nodes.forget_silent, 60),
                 Routine("gauges", partial(sample_gauges, jobs), 5),
-                Routine("eviction", partial(evict, jobs), min(settings.eviction_grace_seconds, 30)),
+                Routine("counters", jobs.counters.fold, 10),
+                Routine("eviction", self._evict, min(settings.eviction_grace_seconds, 30)),
             ):
                 stack.callback(routine.stop)
             self._stack = stack.pop_all()
@@ -60,6 +70,11 @@ class Runtime:
         """Cuts a drain short: running builds go back to the queue."""
         if self.node:
             self.node.interrupt()
+
+    def _evict(self) -> None:
+        # A worker with the wrong store would forget blobs that it has not deleted.
+        if not (self.broker and self.probes.problems["store"]):
+            evict(self.jobs)
 
     def __enter__(self) -> Self:
         return self

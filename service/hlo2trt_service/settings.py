@@ -58,18 +58,23 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     storage_url: str | None = None
+    database_connections: int = Field(4, ge=2)
 
     workers: PositiveInt = 2
     max_queued: PositiveInt = 1000
     max_attempts: PositiveInt = 3
     lease_seconds: float = Field(15, ge=3)
     drain_seconds: float = Field(25, ge=0)
+    io_timeout_seconds: float = Field(5, ge=1, le=600)
+    max_outage_seconds: float = Field(600, ge=0)
+    client_timeout_seconds: float = Field(30, ge=1, le=86400)
 
     plugin_libraries: Annotated[list[FilePath], NoDecode, BeforeValidator(_paths)] = []
 
     max_build_seconds: PositiveFloat = 3600
     max_build_memory_bytes: ByteSize = ByteSize(128 * GiB)
     max_upload_bytes: ByteSize = ByteSize(32 * GiB)
+    max_uploads: PositiveInt = 32
     max_samples: PositiveInt = 64
     max_decompressed_bytes: ByteSize = ByteSize(Limits.decompressed_bytes)
     max_nesting: PositiveInt = Limits.nesting

@@ -38,7 +38,11 @@ def test_the_status_tells_what_each_worker_is_doing(service):
     with service.held(module, name="busy.mlir") as (build, _):
         service.submit(module)
         status = service.http.get("/v1/status").json()
-        assert metrics(service)["hlo2trt_queued_builds",] == 1
+        during = metrics(service)
+    assert during["hlo2trt_queued_builds",] == 1
+    # The twin waits for the running build's result, and wants no worker.
+    assert during["hlo2trt_active_builds", "tensorrt-rtx", ""] == 1
+    assert during["hlo2trt_active_builds", "tensorrt", ""] == 0
     assert (status["healthy"], status["running"], status["queued"]) == (True, 1, 1)
     (node,) = status["nodes"]
     assert [(a["build"], a["name"]) for a in node["running"]] == [(build["id"], "busy.mlir")]
@@ -79,7 +83,7 @@ def test_readiness_tries_the_store(embedded):
         assert embedded.http.get("/healthz").status_code == 200
 
         failure = embedded.post(tiny())
-        assert (failure.status_code, failure.json()["code"]) == (500, "internal_error")
+        assert (failure.status_code, failure.json()["code"]) == (503, "unavailable")
         assert "Traceback" not in failure.text and str(blobs) not in failure.text
     finally:
         aside.rename(blobs)

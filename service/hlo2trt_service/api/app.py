@@ -11,7 +11,9 @@ from hlo2trt.manifest import Manifest
 from hlo2trt.version import __version__
 from hlo2trt_service.api import access, artifacts, blobs, builds, one_shot, operations, problems
 from hlo2trt_service.api.envelope import Envelope
+from hlo2trt_service.api.senders import Senders
 from hlo2trt_service.dashboard import routes as dashboard
+from hlo2trt_service.health import Health
 from hlo2trt_service.metrics import Metrics
 from hlo2trt_service.runtime import Runtime
 
@@ -28,6 +30,8 @@ Errors are RFC 9457 problem details with a stable `code`.
 def create_app(runtime: Runtime) -> FastAPI:
     app = routes()
     app.state.runtime = runtime
+    app.state.health = Health(runtime)
+    app.state.senders = Senders(runtime.settings)
     app.state.metrics = metrics = Metrics(runtime.jobs)
     app.add_middleware(Envelope, metrics=metrics)
     problems.install(app)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -15,6 +16,7 @@ from hlo2trt.manifest import Manifest, is_one_engine
 from hlo2trt_service.api.context import Service, StoredBuild
 from hlo2trt_service.api.downloads import Download, described, hold, serve
 from hlo2trt_service.api.problems import Responses, problems
+from hlo2trt_service.failures import CANNOT_WRITE
 from hlo2trt_service.jobs.system import Jobs
 from hlo2trt_service.options.texts import stem
 from hlo2trt_service.storage import archive
@@ -52,8 +54,9 @@ def get_bundle(request: Request, service: Service, build: StoredBuild) -> Respon
         seal = archive.Seal(**known)
     else:
         hold(jobs, list(members.values()))
-        seal = archive.seal(members, jobs.blobs.store.open)
-        jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
+        seal = archive.seal(members, jobs.blobs.open)
+        with suppress(*CANNOT_WRITE):
+            jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
     parts = archive.zip_parts(members, seal.crcs)
     download = Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP)
     return serve(request, jobs, _marked(download, build))
@@ -79,7 +82,7 @@ def get_triton_repository(
 def _repository(jobs: Jobs, name: str, config: bytes, engine: Blob) -> Download:
     """Remembered, since its checksums take reading the whole engine."""
     members: dict[str, archive.Part] = triton.layout(name, config, engine)
-    seal = archive.seal(members, jobs.blobs.store.open)
+    seal = archive.seal(members, jobs.blobs.open)
     return Download(archive.zip_parts(members, seal.crcs), seal.sha256, f"{name}.triton.zip", ZIP)
 
 
@@ -163,7 +166,7 @@ def manifest(jobs: Jobs, build: Build) -> Manifest:
 def read(jobs: Jobs, build: Build, name: str) -> bytes:
     """A small file's bytes."""
     hold(jobs, parts := [stored(build, name)])
-    return b"".join(archive.read(parts, jobs.blobs.store.open))
+    return b"".join(archive.read(parts, jobs.blobs.open))
 
 
 def single(build: Build, name: str, media_type: str = Download.media_type) -> Download:

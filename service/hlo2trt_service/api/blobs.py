@@ -13,6 +13,9 @@ from hlo2trt_service.api.problems import problems
 from hlo2trt_service.api.submission import read_file
 from hlo2trt_service.api.uploads import scratch_folder
 
+VERIFIED_BYTES = 2**28
+"""HEAD reads a file up to that size, since its caller can still replace one that is damaged."""
+
 router = APIRouter(prefix="/v1/blobs/{sha256}", tags=["Uploads"])
 
 Digest = Annotated[Sha256, Path(description="The file's SHA-256, in lower-case hexadecimal.")]
@@ -22,7 +25,7 @@ _BODY = {"requestBody": {"content": {BINARY: {"schema": FILE_SCHEMA}}}}
 @router.head("", response_class=Response, responses={404: {"description": "It is not stored."}})
 def head_blob(service: Service, sha256: Digest) -> Response:
     """Whether the file is stored. If so, it stays long enough to be named in a build."""
-    if not (blob := service.jobs.blobs.touch(sha256).get(sha256)):
+    if not (blob := service.jobs.blobs.touch(sha256, verified_bytes=VERIFIED_BYTES).get(sha256)):
         raise NotFoundError("No file with that digest is stored.")
     return Response(headers={"Content-Length": str(blob.bytes), "ETag": f'"{sha256}"'})
 

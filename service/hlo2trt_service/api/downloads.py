@@ -5,16 +5,18 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from hlo2trt.errors import EvictedError, PreconditionError, RangeError
+from hlo2trt.errors import PreconditionError, RangeError
 from hlo2trt_service.api import problems
 from hlo2trt_service.jobs.system import Jobs
 from hlo2trt_service.storage import archive
 from hlo2trt_service.storage.blob import Blob
+from hlo2trt_service.storage.catalogue import LostError
 
 BINARY = "application/octet-stream"
 FILE_SCHEMA = {"type": "string", "format": "binary"}
@@ -46,9 +48,10 @@ def described(media_type: str = BINARY, model: str | None = None) -> problems.Re
 
 def hold(jobs: Jobs, parts: Sequence[archive.Part]) -> None:
     """Keeps the blobs from eviction for another grace period."""
-    digests = {part.sha256 for part in parts if isinstance(part, Blob)}
-    if jobs.blobs.touch(*digests).keys() != digests:
-        raise EvictedError("The build's files are no longer stored. Submit it again.")
+    blobs = {part for part in parts if isinstance(part, Blob)}
+    jobs.blobs.prolong(*(blob.sha256 for blob in blobs))
+    if not all(map(jobs.blobs.seems_whole, blobs)):
+        raise LostError
 
 
 def serve(request: Request, jobs: Jobs, download: Download) -> Response:
@@ -76,9 +79,10 @@ def serve(request: Request, jobs: Jobs, download: Download) -> Response:
     headers["Content-Length"] = str(len(span))
     if request.method == "HEAD":
         return Response(None, status, headers, download.media_type)
-    return StreamingResponse(
-        _stream(jobs, download.parts, span), status, headers, download.media_type
-    )
+    # A fault in the first chunk still gets its own status. A later one cuts the reply short.
+    chunks = _stream(jobs, download.parts, span)
+    first = next(chunks, b"")
+    return StreamingResponse(chain([first], chunks), status, headers, download.media_type)
 
 
 def _tags(request: Request, header: str) -> set[str]:
@@ -101,8 +105,8 @@ def _asked_range(request: Request, etag: str, size: int) -> range | None:
 
 def _stream(jobs: Jobs, parts: Sequence[archive.Part], span: range) -> Iterator[bytes]:
     held_at = time.monotonic()
-    for chunk in archive.read(parts, jobs.blobs.store.open, span):
+    for chunk in archive.read(parts, jobs.blobs.open, span):
         yield chunk
         if time.monotonic() - held_at > jobs.settings.eviction_grace_seconds / 4:
-            jobs.blobs.touch(*(part.sha256 for part in parts if isinstance(part, Blob)))
+            jobs.blobs.prolong(*(part.sha256 for part in parts if isinstance(part, Blob)))
             held_at = time.monotonic()

@@ -10,6 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from hlo2trt.errors import Error
 from hlo2trt_service import logs
 from hlo2trt_service.api import problems
 from hlo2trt_service.failures import explain
@@ -50,7 +51,10 @@ class Envelope:
             except ClientDisconnect:
                 pass
             except Exception as error:
-                logger.exception("request failed")
+                if isinstance(cause := error.__cause__ or error, Error):
+                    logger.warning("reply cut short: %s", cause)
+                else:
+                    logger.exception("request failed")
                 if status == CLIENT_LEFT:
                     await problems.reply(explain(error).problem)(scope, receive, send_marked)
             self._record(scope, status, time.perf_counter() - began)

@@ -13,11 +13,17 @@ from hlo2trt.report import OpSupport
 from hlo2trt.roofline import GPUS
 from hlo2trt.status import Readiness, ServiceStatus
 from hlo2trt_conversions.driver import support
-from hlo2trt_service import health
 from hlo2trt_service.api.context import Service
+from hlo2trt_service.api.problems import RETRY_SOON
+from hlo2trt_service.health import Health
 
 probes = APIRouter(tags=["Service"])
 router = APIRouter(tags=["Service"])
+
+
+def _health(request: Request) -> Health:
+    health: Health = request.app.state.health
+    return health
 
 
 @probes.get("/healthz")
@@ -27,10 +33,12 @@ async def get_health() -> dict[str, str]:
 
 
 @probes.get("/readyz", responses={503: {"model": Readiness}})
-def get_readiness(service: Service, response: Response) -> Readiness:
-    """Tries the database, the store, the builder and any broker. Needs no key."""
-    readiness = health.readiness(service)
-    response.status_code = 200 if readiness.ready else 503
+async def get_readiness(request: Request, response: Response) -> Readiness:
+    """Tries the database, the store, scratch space, the builder and any broker. Needs no key."""
+    readiness = await _health(request).readiness()
+    if not readiness.ready:
+        response.status_code = 503
+        response.headers.update(RETRY_SOON)
     return readiness
 
 
@@ -41,9 +49,9 @@ def get_metrics(request: Request) -> Response:
 
 
 @router.get("/v1/status")
-def get_status(service: Service) -> ServiceStatus:
+async def get_status(request: Request) -> ServiceStatus:
     """Health and its reasons, what each worker is doing, and the last hour's figures."""
-    return health.status(service)
+    return await _health(request).status()
 
 
 @router.get("/v1/targets")

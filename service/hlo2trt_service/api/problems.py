@@ -8,16 +8,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from hlo2trt.errors import Error, InvalidRequestError, Problem, from_validation
+from hlo2trt_service.api.senders import StalledError
 
 MEDIA_TYPE = "application/problem+json"
 
 Responses = dict[int | str, dict[str, Any]]
 
-_HEADERS = {
-    401: {"WWW-Authenticate": "Bearer"},
-    429: {"Retry-After": "2"},
-    503: {"Retry-After": "2"},
-}
+RETRY_SOON = {"Retry-After": "2"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: RETRY_SOON, 503: RETRY_SOON}
 
 
 def reply(problem: Problem, headers: dict[str, str] | None = None) -> Response:
@@ -44,7 +42,9 @@ def problems(*statuses: int) -> Responses:
 def install(app: FastAPI) -> None:
     @app.exception_handler(Error)
     async def ours(request: Request, error: Error) -> Response:
-        return reply(error.problem)
+        return reply(
+            error.problem, {"Connection": "close"} if isinstance(error, StalledError) else {}
+        )
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:

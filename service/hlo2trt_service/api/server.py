@@ -11,19 +11,24 @@ import uvicorn
 from hlo2trt.errors import InvalidOptionsError, UnavailableError
 from hlo2trt_service import logs
 from hlo2trt_service.api.app import create_app
+from hlo2trt_service.api.connections import Connection
 from hlo2trt_service.runtime import Runtime
 from hlo2trt_service.settings import Settings
 
 LAST_REPLIES_SECONDS = 10
+READER_TIMEOUTS = 4
+"""A slow reader seems to have stopped until it has emptied much of its socket's buffer."""
 
 logger = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
+    Connection.allow_for(settings)
     with _bind(settings) as listener, Runtime(settings, "api") as runtime:
         config = uvicorn.Config(
             create_app(runtime),
             lifespan="off",
+            http=Connection,
             ws="none",
             log_config=None,
             access_log=False,
@@ -49,6 +54,12 @@ class _Server(uvicorn.Server):
             url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
             logger.info("listening", extra=logs.fields(url=url))
 
+    async def on_tick(self, counter: int) -> bool:
+        for connection in [*self.server_state.connections] if counter % 10 == 0 else ():
+            if isinstance(connection, Connection):
+                connection.drop_if_stalled(self._runtime.settings.client_timeout_seconds)
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Keeps answering while builds drain, so that those who wait still get their results."""
         logger.info("draining")
@@ -73,6 +84,9 @@ def _bind(settings: Settings) -> socket.socket:
             )
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # Connections inherit it: the kernel ends one whose client has stopped reading.
+        milliseconds = round(READER_TIMEOUTS * settings.client_timeout_seconds * 1000)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         listener.bind(address)
     except OSError as error:
         place = f"{settings.host}:{settings.port}"

@@ -52,8 +52,9 @@ async def pump(request: Request, settings: Settings, write: Callable[[bytes], ob
     batch: list[bytes] = []
     received = handed_over = 0
     writing: asyncio.Task[object] | None = None
+    body = request.app.state.senders.body(request)
     try:
-        async for chunk in request.stream():
+        async for chunk in body:
             batch.append(chunk)
             check(received := received + len(chunk))
             if received - handed_over >= BATCH_BYTES:
@@ -63,6 +64,7 @@ async def pump(request: Request, settings: Settings, write: Callable[[bytes], ob
                     await writing
                 writing = asyncio.create_task(run_in_threadpool(write, data))
     finally:
+        await body.aclose()
         if writing:
             await writing
     await run_in_threadpool(write, b"".join(batch))
@@ -74,9 +76,10 @@ class Spool:
     def __init__(self, path: Path, filename: str = "") -> None:
         self.path, self.filename = path, filename
         self._file = path.open("wb")
-        self._digest = hashlib.sha256()
+        self._digest, self._size = hashlib.sha256(), 0
 
     def write(self, data: bytes | memoryview) -> None:
+        self._size += len(data)
         if len(data) < ASIDE_BYTES:
             self._digest.update(data)
             self._file.write(data)
@@ -86,9 +89,8 @@ class Spool:
             written.result()
 
     def finish(self) -> Blob:
-        size = self._file.tell()
         self.close()
-        return Blob(self._digest.hexdigest(), size)
+        return Blob(self._digest.hexdigest(), self._size)
 
     def close(self) -> None:
         self._file.close()
@@ -156,6 +158,7 @@ class Form:
         self._header, self._value = Text(), Text()
 
     def _open_part(self) -> None:
+        self.close()  # However many parts it has, a form holds one descriptor.
         parameters, self._disposition = parse_options_header(self._disposition)[1], b""
         field, filename = (
             parameters.get(key, b"").decode(errors="replace") for key in (b"name", b"filename")

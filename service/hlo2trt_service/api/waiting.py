@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from hlo2trt.builds import Build
-from hlo2trt.errors import NotFoundError
+from hlo2trt.errors import NotFoundError, UnavailableError
 from hlo2trt_service.runtime import Runtime
 
 KEEP_ALIVE_SECONDS = 10
@@ -66,3 +66,5 @@ async def events(service: Runtime, build_id: str, after: int) -> AsyncIterator[s
                     told_at = time.monotonic()
     except NotFoundError:
         yield "event: end\ndata: deleted\n\n"
+    except UnavailableError:
+        return  # With no `end`, the reader connects again.

@@ -1,24 +1,26 @@
 """The handle on a warm parent: starts children, relays what they say, and enforces their limits."""
 
 import contextlib
+import logging
 import os
 import selectors
 import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
 
 from hlo2trt.errors import BuilderCrashedError, BuildLimitError, UnavailableError
 from hlo2trt_plan.limits import private_bytes
-from hlo2trt_service.builder.messages import MESSAGE, Message, Offer, Outcome, Task
+from hlo2trt_service.builder.messages import MESSAGE, NUMBER, PING, Message, Offer, Outcome, Task
 from hlo2trt_service.settings import Settings
 
 TICK_SECONDS = 0.05
 MAX_LINE_BYTES = 2**16
+START_TIMEOUTS = 60
+"""Loading the compiler from a cold disk takes that many times longer than an answer."""
 
 # Children read untrusted files, so they get only what Python and the GPU libraries need.
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
@@ -38,6 +40,8 @@ _ENVIRONMENT = {
     "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items()),
 }
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Output:
@@ -50,41 +54,53 @@ class KilledError(Exception):
     """The child was killed from outside, so the module is not known to be at fault."""
 
 
+class NotStartedError(KilledError):
+    """The warm parent made no child."""
+
+
 class Builder:
+    """Its waits are counted in ticks, so that time in which this process was paused is not."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lock = threading.Lock()
+        self._patience_ticks = round(settings.io_timeout_seconds / TICK_SECONDS)
+        self._is_late = False
         self._start()
 
     @property
-    def alive(self) -> bool:
-        return self._parent.poll() is None
+    def problem(self) -> str | None:
+        if self._parent.poll() is not None:
+            return "The builder is down."
+        return "The builder does not answer." if self._is_late else None
 
-    def revive(self) -> None:
-        """Starts a new warm parent if the last one has died."""
-        with self._lock:
-            if not self.alive:
-                self._control.close()
-                self._start()
+    def tend(self) -> None:
+        """Replaces the warm parent if it has died or does not answer. Its children die with it."""
+        if self._parent.poll() is not None or not self._answers():
+            logger.warning("replacing the builder")
+            self.close()
+            self._start()
+        self._is_late = False
 
     def close(self) -> None:
         self._control.close()
         self._parent.kill()
-        self._parent.wait()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._parent.wait(self._settings.io_timeout_seconds)
 
     def run(self, task: Task) -> Generator[Message | Output]:
         """Yields at least once a tick, and an `Outcome` last. Closing it kills the child."""
-        self.revive()
         with contextlib.ExitStack() as stack:
             ours, theirs = zip(*(socket.socketpair() for _ in range(3)))
             messages, output, lifeline = map(stack.enter_context, ours)
-            status = stack.enter_context(lifeline.makefile("rb"))
+            with theirs[0], theirs[1], theirs[2], contextlib.suppress(OSError):
+                socket.send_fds(self._control, [b"."], [end.fileno() for end in theirs])
+            if (pid := (yield from self._told(lifeline))) is None:
+                raise NotStartedError
+            stack.callback(_kill, pid, messages)
             try:
-                with theirs[0], theirs[1], theirs[2]:
-                    socket.send_fds(self._control, [b"."], [end.fileno() for end in theirs])
+                messages.settimeout(self._settings.io_timeout_seconds)
                 messages.sendall(task.model_dump_json().encode() + b"\n")
-                pid = int(status.readline())
-            except (ConnectionError, ValueError):
+            except OSError:
                 raise KilledError from None
 
             deadline = time.monotonic() + self._settings.max_build_seconds
@@ -98,8 +114,32 @@ class Builder:
                         yield message
                 if outcome := outcome or self._past_limits(pid, deadline):
                     break
-            outcome = outcome or _crash(int(status.readline() or -signal.SIGKILL))
+            if not outcome:
+                outcome = _crash((yield from self._told(lifeline)))
         yield outcome
+
+    def _told(self, lifeline: socket.socket) -> Generator[Output, None, int | None]:
+        """The parent's next number; None if it has gone or takes too long."""
+        lifeline.settimeout(TICK_SECONDS)
+        for _ in range(self._patience_ticks):
+            try:
+                told = lifeline.recv(NUMBER.size)
+            except TimeoutError:
+                yield Output([])
+            except ConnectionError:
+                break
+            else:
+                return int(NUMBER.unpack(told)[0]) if told else None
+        return None
+
+    def _answers(self) -> bool:
+        with contextlib.suppress(OSError):
+            self._control.send(PING)
+            for tick in range(self._patience_ticks):
+                self._is_late = tick > self._patience_ticks / 2
+                with contextlib.suppress(TimeoutError):
+                    return self._control.recv(1) == PING
+        return False
 
     def _past_limits(self, pid: int, deadline: float) -> Outcome | None:
         seconds, memory = self._settings.max_build_seconds, self._settings.max_build_memory_bytes
@@ -117,7 +157,7 @@ class Builder:
             for name, value in os.environ.items()
             if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
         }
-        self._control, theirs = socket.socketpair()
+        control, theirs = socket.socketpair()
         given = theirs.fileno(), *self._settings.plugin_libraries
         with theirs:
             parent = subprocess.Popen(
@@ -128,11 +168,29 @@ class Builder:
                 stdout=2,
                 start_new_session=True,
             )
-        with self._control.makefile("rb") as lines:
-            if not (line := lines.readline()):
-                raise UnavailableError(f"The builder did not start (exit code {parent.wait()}).")
+        control.settimeout(seconds := START_TIMEOUTS * self._settings.io_timeout_seconds)
+        try:
+            with control.makefile("rb") as lines:
+                if not (line := lines.readline()):
+                    raise UnavailableError(
+                        f"The builder did not start (exit code {parent.wait()})."
+                    )
+        except TimeoutError:
+            parent.kill()
+            raise UnavailableError(f"The builder did not start within {seconds:g} s.") from None
+        control.settimeout(TICK_SECONDS)
         self.offer = Offer.model_validate_json(line)
-        self._parent = parent
+        self._control, self._parent = control, parent
+
+
+def _kill(pid: int, messages: socket.socket) -> None:
+    """The parent would too, unless it is frozen. A child that has hung up may be another's pid."""
+    messages.setblocking(False)
+    while said := _receive(messages):
+        pass
+    if said is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def _read_lines(
@@ -167,8 +225,8 @@ def _receive(source: socket.socket) -> bytes | None:
         return b""
 
 
-def _crash(exit_code: int) -> Outcome:
-    if exit_code == -signal.SIGKILL:
+def _crash(exit_code: int | None) -> Outcome:
+    if exit_code is None or exit_code == -signal.SIGKILL:
         raise KilledError
     if exit_code < 0:
         how = f"was ended by {signal.Signals(-exit_code).name}"

@@ -1,6 +1,7 @@
 """What passes between a builder and its child, as lines of JSON."""
 
 import errno
+import struct
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,9 +15,14 @@ from hlo2trt_plan.limits import Limits
 
 Kind = Literal["build", "plan", "signature"]
 
+PING = b"?"
+"""A warm parent sends it back."""
+NUMBER = struct.Struct("q")
+"""On a lifeline: a child's pid, and later its exit code."""
+
 
 class Offer(BaseModel):
-    """What a warm parent can do; its first and only message."""
+    """What a warm parent can do; its first message."""
 
     compiler_version: str
     targets: list[Target]

@@ -16,7 +16,7 @@ from pathlib import Path
 from hlo2trt_conversions.driver import compiler
 from hlo2trt_conversions.network import backends
 from hlo2trt_service.builder import child
-from hlo2trt_service.builder.messages import Offer
+from hlo2trt_service.builder.messages import NUMBER, PING, Offer
 
 
 def serve(control: socket.socket) -> None:
@@ -38,6 +38,9 @@ def serve(control: socket.socket) -> None:
             request, descriptors, _, _ = socket.recv_fds(control, 1, 3)
             if not request:
                 return
+            if request == PING:
+                control.send(PING)
+                continue
             messages, output, lifeline = descriptors
             if (pid := os.fork()) == 0:
                 signal.set_wakeup_fd(-1)
@@ -61,13 +64,15 @@ def _report_exits(lifelines: dict[int, int]) -> None:
 
 def _tell(lifeline: int, number: int) -> None:
     with contextlib.suppress(ConnectionError):
-        os.write(lifeline, b"%d\n" % number)
+        os.write(lifeline, NUMBER.pack(number))
 
 
 def main() -> None:
     # A service manager signals every process; builds must outlive that to drain.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    control = socket.socket(fileno=int(sys.argv[1]))
+    # A low number, as `select` needs: the service's own can be past 1,024.
+    control = socket.socket(fileno=os.dup(int(sys.argv[1])))
+    os.close(int(sys.argv[1]))
     compiler.warm_up()
     offer = Offer(
         compiler_version=compiler.compiler_version([*map(Path, sys.argv[2:])]),

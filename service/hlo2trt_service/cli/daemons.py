@@ -68,13 +68,9 @@ def worker(
 
 @contextmanager
 def _running(settings: Settings) -> Iterator[None]:
-    import sqlalchemy.exc
-
     logs.configure(settings.log_level, settings.log_format or _usual_format())
     try:
         yield
-    except sqlalchemy.exc.DatabaseError as error:
-        raise UnavailableError(f"The database cannot be opened: {error.orig}") from None
     except ModuleNotFoundError as error:
         if error.name not in ("celery", "obstore", "psycopg"):
             raise

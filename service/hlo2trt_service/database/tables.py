@@ -9,6 +9,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -112,6 +113,7 @@ blobs = Table(
     Column("sha256", Text, primary_key=True),
     Column("bytes", BigInteger, nullable=False),
     Column("touched_at", Double, nullable=False),
+    Column("pieces", LargeBinary),  # the SHA-256 of each piece, if it has several
 )
 
 nodes = Table(
@@ -123,12 +125,28 @@ nodes = Table(
     Column("state", Text, nullable=False),
     Column("compiler_version", Text, nullable=False),
     Column("targets", _Json, nullable=False),
+    Column("problem", Text),
+)
+
+installation = Table(  # one row
+    "installation",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("damaged_at", Double),  # when a damaged blob was last found
 )
 
 counters = Table(
     "counters",
     metadata,
     Column("name", Text, primary_key=True),
+    Column("value", Double, nullable=False),
+)
+
+increments = Table(  # not yet added to the counters
+    "increments",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("name", Text, nullable=False),
     Column("value", Double, nullable=False),
 )
 

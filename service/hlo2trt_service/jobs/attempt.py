@@ -4,37 +4,54 @@ import logging
 import shutil
 import threading
 import time
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from hlo2trt.errors import BlobMissingError, Error, UnavailableError
+from hlo2trt.errors import BlobMissingError, Error, StorageFullError, UnavailableError
 from hlo2trt.manifest import Manifest
 from hlo2trt_service import logs
-from hlo2trt_service.builder.builder import Builder, KilledError, Output
+from hlo2trt_service.builder.builder import Builder, KilledError, NotStartedError, Output
 from hlo2trt_service.builder.journal import Journal
 from hlo2trt_service.builder.messages import Fingerprint, Outcome, StageStarted, Task
-from hlo2trt_service.failures import explain
+from hlo2trt_service.failures import CANNOT_WRITE, explain
 from hlo2trt_service.jobs.cache import TIMING_CACHE, builder_key, graph_key
 from hlo2trt_service.jobs.leases import Job, Progress
 from hlo2trt_service.jobs.nodes import Lane
+from hlo2trt_service.jobs.probes import Probes
 from hlo2trt_service.jobs.results import Result
 from hlo2trt_service.jobs.system import Jobs
 from hlo2trt_service.storage.blob import Blob
+from hlo2trt_service.storage.catalogue import LostError
 
 REPORT_SECONDS = 0.2
+LONGEST_PAUSE_SECONDS = 2
+_MAYBE_THE_NODES_FAULT = BlobMissingError.code, StorageFullError.code, UnavailableError.code
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
 
-class _StoppedError(Exception):
-    pass
+class _InterruptedError(Exception):
+    """The build goes back to the queue. It is `counted` if the build itself may be the cause."""
+
+    def __init__(self, why: str, *, counted: bool = False) -> None:
+        self.why, self.counted = why, counted
+
+
+def _outage(problem: str, *, counted: bool = False) -> _InterruptedError:
+    return _InterruptedError(f"of an outage: {problem.rstrip('.')}", counted=counted)
 
 
 class Attempt:
-    def __init__(self, jobs: Jobs, builder: Builder, job: Job) -> None:
-        self._jobs, self._builder, self.job = jobs, builder, job
+    def __init__(self, jobs: Jobs, builder: Builder, probes: Probes, job: Job) -> None:
+        self._jobs, self._builder, self._probes, self.job = jobs, builder, probes, job
         self._stopped = threading.Event()
         self._journal = Journal(jobs.folder.path)
+        self._unreported = ""
         self._reported_at = time.monotonic()
         self._peak_memory_bytes: int | None = None
         lane = Lane(job.request.options.backend, job.request.options.gpu)
@@ -47,25 +64,38 @@ class Attempt:
 
     def run(self) -> None:
         logger.info("started")
+        try:
+            self._finish(self._result())
+        except _InterruptedError as interruption:
+            self._release(interruption.why, counted=interruption.counted)
+
+    def _result(self) -> Result:
         scratch = None
         try:
             scratch = self._jobs.folder.scratch()
             result = self._build(Path(scratch.name))
-        except _StoppedError:
-            return self._release("its worker was shut down", counted=False)
+        except _InterruptedError:
+            raise
+        except NotStartedError:
+            raise _InterruptedError("its worker's builder was down") from None
         except KilledError:
-            return self._release("its process was killed by SIGKILL", counted=True)
+            raise _InterruptedError("its process was killed by SIGKILL", counted=True) from None
         except Exception as exception:
-            error = explain(exception)
             if not isinstance(exception, Error):
                 logger.exception("attempt failed")
-            if isinstance(error, UnavailableError):
-                return self._release(f"of an outage: {error.detail.rstrip('.')}", counted=True)
-            result = Result(error=error.problem)
+            result = Result(error=explain(exception).problem)
         finally:
+            was_removed = scratch and not Path(scratch.name).exists()
             if scratch:
                 scratch.cleanup()  # Before the result is written: on a full disk, it makes room.
-        self._finish(result)
+        if result.error and was_removed:
+            raise _InterruptedError("its scratch folder was removed")
+        if result.error and result.error.code in _MAYBE_THE_NODES_FAULT:
+            if problem := self._probes.look_again():
+                raise _outage(problem)
+            if result.error.code == UnavailableError.code:
+                raise _outage(result.error.detail, counted=True)
+        return result
 
     def _build(self, scratch: Path) -> Result:
         self._journal.start("read")
@@ -80,10 +110,11 @@ class Attempt:
                         self._journal.start(name, at)
                     case Fingerprint(digest=digest):
                         result.graph_key = graph_key(digest, self.job.request)
-                        if earlier := self._jobs.cache.by_graph(
-                            result.graph_key, self._builder_key, task.single_engine
-                        ):
-                            return earlier
+                        with suppress(*CANNOT_WRITE):  # Building goes on without the cache.
+                            if earlier := self._jobs.cache.by_graph(
+                                result.graph_key, self._builder_key, task.single_engine
+                            ):
+                                return earlier
                     case Outcome():
                         result.error, result.checks = message.error, message.checks
                         self._peak_memory_bytes = message.peak_memory_bytes
@@ -97,15 +128,20 @@ class Attempt:
         request = self.job.request
 
         def fetch(digest: str) -> Path:
+            # Nothing is lost yet by leaving the build to a worker that is better off.
+            seconds = 2 * self._jobs.settings.io_timeout_seconds
             try:
-                return self._jobs.blobs.store.fetch(digest, scratch)
-            except FileNotFoundError:
-                raise BlobMissingError(f"The upload {digest} is no longer stored.") from None
+                return self._patiently(partial(self._jobs.blobs.fetch, digest, scratch), seconds)
+            except LostError:
+                raise BlobMissingError(
+                    f"The upload {digest} is damaged or no longer stored. Send it again."
+                ) from None
 
         # Only classic TensorRT times kernels while it builds.
         timings = scratch / TIMING_CACHE if request.options.backend == "tensorrt" else None
         if timings and (latest := self._jobs.cache.latest_timings(self._builder_key)):
-            shutil.copyfile(fetch(latest.sha256), timings)
+            with suppress(BlobMissingError):
+                shutil.copyfile(fetch(latest.sha256), timings)
         return Task(
             kind=self.job.kind,
             module=fetch(request.module),
@@ -142,33 +178,74 @@ class Attempt:
                 result.segments = [segment.backend for segment in manifest.segments]
                 result.entries = [*manifest.entries]
                 known = {s.file: Blob(s.sha256, s.bytes) for s in manifest.files}
-        result.files = {path.name: known.get(path.name) or Blob.of(path) for path in paths}
-        self._jobs.blobs.add(*((result.files[path.name], path) for path in paths))
+        for path in {*paths, *(task.folder / name for name in known)}:
+            result.files[path.name] = blob = known.get(path.name) or Blob.of(path)
+            self._patiently(partial(self._jobs.blobs.add, (blob, path)))
+
+    def _patiently(
+        self,
+        step: Callable[[], T],
+        seconds: float | None = None,
+        awaited: tuple[type[Error], ...] = (UnavailableError,),
+    ) -> T:
+        """Waits out an outage. What fails while all parts are well is no outage, and is raised."""
+        seconds = self._jobs.settings.max_outage_seconds if seconds is None else seconds
+        pause, deadline = 0.1, None
+        while deadline is None or time.monotonic() < deadline:
+            try:
+                return step()
+            except awaited as error:
+                if deadline is None:
+                    deadline = time.monotonic() + seconds
+                    logger.warning("waiting: %s", error)
+                    self._journal.write([f"{error} Waiting for it."])
+                    self._probes.ask()
+            self._stopped.wait(pause)
+            self._check_in()
+            pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+        if problem := self._probes.look_again():
+            raise _outage(problem)
+        return step()
 
     def _check_in(self) -> None:
         if self._stopped.is_set():
-            raise _StoppedError
-        if self._journal.has_news and time.monotonic() - self._reported_at > REPORT_SECONDS:
+            raise _InterruptedError("its worker was shut down")
+        has_news = self._journal.has_news or self._unreported
+        if has_news and time.monotonic() - self._reported_at > REPORT_SECONDS:
+            # Limits are watched on this thread, so it does not wait for what is known to be away.
+            if not self._probes.problems["database"]:
+                with suppress(*CANNOT_WRITE):
+                    self._report()
             self._reported_at = time.monotonic()
-            try:
-                self._jobs.leases.report(self.job, self._progress())
-            except Exception as error:  # An hour's build is worth more than a piece of its log.
-                logger.warning("progress was not recorded: %s", explain(error))
+
+    def _report(self) -> None:
+        self._jobs.leases.report(self.job, self._progress())
+        self._unreported = ""
 
     def _progress(self) -> Progress:
-        return Progress(self._journal.stages, self._journal.take_log(), self._peak_memory_bytes)
+        self._unreported += self._journal.take_log()
+        return Progress(self._journal.stages, self._unreported, self._peak_memory_bytes)
 
     def _release(self, why: str, *, counted: bool) -> None:
-        self._jobs.leases.report(self.job, self._progress())
-        self._jobs.leases.release(self.job, why, counted=counted)
+        def release() -> None:
+            self._report()
+            self._jobs.leases.release(self.job, why, counted=counted)
+
+        with suppress(_InterruptedError):  # Its lease will lapse instead.
+            self._patiently(release, awaited=CANNOT_WRITE)
         logger.info("interrupted")
 
     def _finish(self, result: Result) -> None:
         self._journal.end()
         if result.error:
-            self._jobs.folder.tend_reserve()
+            with suppress(OSError):
+                self._jobs.folder.tend_reserve()
             result.error = self._journal.conclude(result.error)
-        if self._jobs.leases.finish(self.job, self._progress(), result):
+
+        def finish() -> bool:
+            return self._jobs.leases.finish(self.job, self._progress(), result)
+
+        if self._patiently(finish, awaited=CANNOT_WRITE):
             code = result.error and result.error.code
             seconds = round(sum(stage.seconds or 0 for stage in self._journal.stages), 3)
             logger.info(

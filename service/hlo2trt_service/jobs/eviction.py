@@ -26,7 +26,7 @@ def _delete(jobs: Jobs, which: sql.ColumnElement[bool]) -> None:
     """In batches, so that no other write waits long."""
     batch = sql.select(builds.c.number).where(which).limit(BATCH).with_for_update(skip_locked=True)
     while True:
-        with jobs.database.write() as connection:
+        with jobs.database.write(chore=True) as connection:
             if not connection.execute(builds.delete().where(builds.c.number.in_(batch))).rowcount:
                 return
 
@@ -42,7 +42,7 @@ def _shrink(jobs: Jobs, grace_began: float) -> None:
         .with_for_update(skip_locked=True)
     )
     while True:
-        with jobs.database.write() as connection:
+        with jobs.database.write(chore=True) as connection:
             if not jobs.database.try_lock(connection, b"evict"):
                 return
             excess = connection.scalar(size.where(~UNLISTED)) - jobs.settings.max_storage_bytes

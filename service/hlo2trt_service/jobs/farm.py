@@ -8,14 +8,16 @@ one is replaced as soon as the table is seen to hold more builds than the broker
 import hashlib
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import Celery
 from celery.worker import state
 from kombu.exceptions import ChannelError
 
+from hlo2trt.errors import UnavailableError
 from hlo2trt_service.jobs.node import Node
 from hlo2trt_service.jobs.nodes import Lane
 from hlo2trt_service.jobs.system import Jobs
@@ -28,7 +30,7 @@ def _queue_name(lane: Lane) -> str:
     return f"hlo2trt.{lane.backend}{gpu}"
 
 
-def celery_app(url: str) -> Celery:
+def celery_app(url: str, timeout_seconds: float = 5) -> Celery:
     app = Celery("hlo2trt", broker=url)
     app.conf.update(
         # Another program's CELERY_BROKER_URL would outrank `broker`, but not these.
@@ -46,7 +48,9 @@ def celery_app(url: str) -> Celery:
         task_publish_retry=False,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
-        broker_transport_options={"socket_connect_timeout": 3, "socket_timeout": 5},
+        broker_transport_options=dict.fromkeys(
+            ("socket_connect_timeout", "socket_timeout"), timeout_seconds
+        ),
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
     )
@@ -57,7 +61,8 @@ class Broker:
     def __init__(self, jobs: Jobs) -> None:
         assert jobs.settings.broker_url
         self._jobs = jobs
-        self._app = celery_app(jobs.settings.broker_url.get_secret_value())
+        url = jobs.settings.broker_url.get_secret_value()
+        self._app = celery_app(url, jobs.settings.io_timeout_seconds)
 
     def probe(self) -> None:
         with self._app.connection_for_write() as connection:
@@ -79,7 +84,11 @@ class Broker:
         """Feeds the node from a Celery worker. Signals and draining stay with the caller."""
 
         def build(backend: str, gpu: str | None) -> None:
-            node.work([Lane(backend, gpu)])
+            # With its threads held here, a node that is out of service takes no more tickets.
+            while node.state == "broken":
+                time.sleep(0.1)
+            with suppress(UnavailableError):
+                node.work([Lane(backend, gpu)])
 
         self._app.task(name=TASK, lazy=False, shared=False)(build)
         self._app.set_default()  # The pool's threads look the task up there.

@@ -19,12 +19,12 @@ from hlo2trt.errors import (
 )
 from hlo2trt_service import logs
 from hlo2trt_service.builder.messages import Kind
-from hlo2trt_service.database import Database
+from hlo2trt_service.database import Counters, Database
 from hlo2trt_service.database.tables import builds, labels
 from hlo2trt_service.jobs.cache import Cache, builder_key, request_key
 from hlo2trt_service.jobs.nodes import Nodes
 from hlo2trt_service.jobs.records import UNFINISHED, Records, count_builds
-from hlo2trt_service.jobs.results import INPUT, Counters, Result, list_files, settle, tally
+from hlo2trt_service.jobs.results import INPUT, Result, list_files, settle, tally
 from hlo2trt_service.jobs.signals import Signals
 from hlo2trt_service.settings import Settings
 from hlo2trt_service.storage.blob import Blob
@@ -142,7 +142,7 @@ class Intake:
             "attempts": 0,
             "created_at": time.time(),
         }
-        with self.database.write() as connection:
+        with self.database.write(durable=True) as connection:
             if not result and count_builds(connection, "queued") >= self.settings.max_queued:
                 raise QueueFullError(
                     f"{self.settings.max_queued} builds are waiting already (HLO2TRT_MAX_QUEUED)."

@@ -4,23 +4,22 @@ A worker holds a build by a lease that it keeps renewing. Each of its writes nam
 once a build is cancelled or given to another worker, nothing that the first one says is kept.
 """
 
-import contextlib
 import dataclasses
 import secrets
 import time
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sql
 
 from hlo2trt.builds import BuildRequest, Stage
-from hlo2trt.errors import WorkerLostError
+from hlo2trt.errors import UnavailableError, WorkerLostError
 from hlo2trt_service.builder.messages import Kind
-from hlo2trt_service.database import NOW, Database
+from hlo2trt_service.database import NOW, Counters, Database
 from hlo2trt_service.database.tables import builds
 from hlo2trt_service.jobs.nodes import Lane
-from hlo2trt_service.jobs.results import Counters, Result, append_log, settle, tally
+from hlo2trt_service.jobs.results import Result, append_log, settle, tally
 from hlo2trt_service.jobs.signals import Signals
 from hlo2trt_service.settings import Settings
 
@@ -63,6 +62,8 @@ class Leases:
     database: Database
     counters: Counters
     signals: Signals
+    _in_doubt: set[str] = field(default_factory=set)
+    """Claims that the database may have recorded before it went away."""
 
     def waiting(self) -> dict[Lane, int]:
         """How many builds could start now."""
@@ -71,6 +72,12 @@ class Leases:
         with self.database.read() as connection:
             rows = connection.execute(query.where(_CLAIMABLE).group_by(*lane))
             return {Lane(backend, gpu): count for backend, gpu, count in rows}
+
+    def running(self) -> dict[Lane, int]:
+        lane = builds.c.backend, builds.c.gpu
+        query = sql.select(*lane, sql.func.count()).where(_RUNNING).group_by(*lane)
+        with self.database.read() as connection:
+            return {Lane(backend, gpu): count for backend, gpu, count in connection.execute(query)}
 
     def claim(self, node_id: str, lanes: Collection[Lane]) -> Job | None:
         """The oldest build of those lanes. Dry runs go first: they are short, and someone waits."""
@@ -84,8 +91,8 @@ class Leases:
         )
         lease = secrets.token_hex(8)
         while True:
-            # The index refuses the claim if another worker has just started an identical request.
-            with contextlib.suppress(sql.exc.IntegrityError):
+            row = None
+            try:
                 with self.database.write() as connection:
                     if not (row := connection.execute(oldest).first()):
                         return None
@@ -95,6 +102,12 @@ class Leases:
                 self.signals.send("changed", row.id)
                 request = BuildRequest.model_validate(row.request)
                 return Job(row.id, row.kind, lease, request, row.request_key)
+            except sql.exc.IntegrityError:
+                continue  # Another worker has just started an identical request.
+            except UnavailableError:
+                if row:
+                    self._in_doubt.add(lease)
+                raise
 
     def renew(self, leases: Collection[str]) -> set[str]:
         """Those that still stand."""
@@ -110,7 +123,7 @@ class Leases:
     def finish(self, job: Job, progress: Progress, result: Result) -> bool:
         """Ends the build, and with it the identical ones that wait. False if the lease is lost."""
         ended, counts = [job.id], tally(result, progress.stages)
-        with self.database.write() as connection:
+        with self.database.write(durable=True) as connection:
             if not _report(connection, job, progress):
                 return False
             settle(connection, job.id, result)
@@ -136,8 +149,15 @@ class Leases:
     def recover_node(self, node_id: str) -> None:
         self._requeue(builds.c.worker == node_id, "its worker was restarted", counted=True)
 
-    def recover_expired(self) -> None:
-        expired = builds.c.leased_at < NOW - self.settings.lease_seconds
+    def recover_doubtful(self) -> None:
+        if leases := set(self._in_doubt):
+            self._requeue(builds.c.lease.in_(leases), "the database was away", counted=False)
+            self._in_doubt -= leases
+
+    def recover_expired(self, as_of: float | None = None) -> None:
+        expired = (
+            builds.c.leased_at < (NOW if as_of is None else as_of) - self.settings.lease_seconds
+        )
         self._requeue(expired, "its worker stopped answering", counted=True)
 
     def _requeue(self, which: sql.ColumnElement[bool], why: str, counted: bool) -> None:

@@ -3,13 +3,15 @@
 import threading
 import time
 from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from hlo2trt.status import NodeState
 from hlo2trt_service import logs
 from hlo2trt_service.builder.builder import Builder
+from hlo2trt_service.failures import CANNOT_WRITE
 from hlo2trt_service.jobs.attempt import Attempt
-from hlo2trt_service.jobs.nodes import Lane, Presence, lanes_of
+from hlo2trt_service.jobs.nodes import SILENT_SECONDS, Lane, Presence, lanes_of
+from hlo2trt_service.jobs.probes import Probes
 from hlo2trt_service.jobs.routine import Routine
 from hlo2trt_service.jobs.system import Jobs
 
@@ -18,28 +20,33 @@ HEARTBEAT_SECONDS = 0.5
 
 
 class Node:
-    def __init__(self, jobs: Jobs) -> None:
-        self._jobs = jobs
+    def __init__(self, jobs: Jobs, probes: Probes) -> None:
+        self._jobs, self._probes = jobs, probes
         self._id = jobs.folder.node_id
         self._attempts: set[Attempt] = set()
         self._busy = 0
         self._changed = threading.Condition()
         self._draining = False
-        self._announced: tuple[float, NodeState] | None = None
+        self._announced: tuple[float, Presence] | None = None
         with ExitStack() as stack:
-            self._builder = Builder(jobs.settings)
-            stack.callback(self._builder.close)
-            self.lanes = lanes_of(self._builder.offer)
+            self.builder = Builder(jobs.settings)
+            stack.callback(self.builder.close)
+            self.lanes = lanes_of(self.builder.offer)
             jobs.leases.recover_node(self._id)
             self._announce()
-            stack.callback(jobs.nodes.withdraw, self._id)
+            stack.callback(self._withdraw)
             stack.callback(Routine("heartbeat", self._beat, HEARTBEAT_SECONDS).stop)
-            stack.callback(Routine("builder", self._builder.revive, 1).stop)
+            stack.callback(Routine("builder", self.builder.tend, 0.5).stop)
             self._stack = stack.pop_all()
 
     @property
+    def problem(self) -> str | None:
+        """Why it takes no builds: it would fail them."""
+        return self.builder.problem or self._probes.problem
+
+    @property
     def state(self) -> NodeState:
-        return "draining" if self._draining else "ready" if self._builder.alive else "broken"
+        return "draining" if self._draining else "broken" if self.problem else "ready"
 
     def poll_queue(self) -> None:
         """Starts workers that take builds straight from the table, as there is no broker."""
@@ -61,7 +68,7 @@ class Node:
             self._busy += 1
         try:
             if job := self._jobs.leases.claim(self._id, lanes):
-                self._run(Attempt(self._jobs, self._builder, job))
+                self._run(Attempt(self._jobs, self.builder, self._probes, job))
             return job is not None
         finally:
             with self._changed:
@@ -83,7 +90,12 @@ class Node:
             attempt.stop()
 
     def close(self) -> None:
+        self._draining = True
         self._stack.close()
+
+    def _withdraw(self) -> None:
+        with suppress(*CANNOT_WRITE):
+            self._jobs.nodes.withdraw(self._id)
 
     def _run(self, attempt: Attempt) -> None:
         self._attempts.add(attempt)
@@ -97,16 +109,17 @@ class Node:
             self._attempts.remove(attempt)
 
     def _beat(self) -> None:
+        self._announce()
         if attempts := list(self._attempts):
             standing = self._jobs.leases.renew([attempt.job.lease for attempt in attempts])
             for attempt in attempts:
                 if attempt.job.lease not in standing:
                     attempt.stop()
-        self._announce()
 
     def _announce(self) -> None:
-        now, state, settings = time.monotonic(), self.state, self._jobs.settings
-        if self._announced and self._announced[0] > now and self._announced[1] == state:
+        now, settings = time.monotonic(), self._jobs.settings
+        here = Presence(self._id, self.state, settings.workers, self.builder.offer, self.problem)
+        if self._announced and self._announced[0] > now and self._announced[1] == here:
             return
-        self._jobs.nodes.announce(Presence(self._id, state, settings.workers, self._builder.offer))
-        self._announced = now + settings.lease_seconds / 6, state
+        self._jobs.nodes.announce(here)
+        self._announced = now + min(settings.lease_seconds, SILENT_SECONDS) / 4, here

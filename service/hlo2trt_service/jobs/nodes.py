@@ -12,6 +12,11 @@ from hlo2trt_service.builder.messages import Offer
 from hlo2trt_service.database import NOW, Database
 from hlo2trt_service.database.tables import nodes
 
+SILENT_SECONDS = 8
+"""After which the status names a node, even if its leases still stand."""
+REMEMBERED_SECONDS = 300
+"""How long the status names a node that has gone without a word."""
+
 
 @dataclass(frozen=True)
 class Lane:
@@ -34,16 +39,24 @@ class Presence:
     state: NodeState
     workers: int
     offer: Offer
+    problem: str | None = None
 
 
 class Nodes:
-    def __init__(self, database: Database, lease_seconds: float) -> None:
-        self._database = database
-        self._fresh = nodes.c.seen_at >= NOW - lease_seconds
-        self._select_fresh = sql.select(nodes).where(self._fresh).order_by(nodes.c.id)
+    def __init__(self, database: Database, lease_seconds: float, own: str | None = None) -> None:
+        """`own` is this process, which is there however long ago it said so."""
+        self._database, self._lease_seconds = database, lease_seconds
+        self._silence = sql.case((nodes.c.id == own, 0), else_=NOW - nodes.c.seen_at)
+        fresh = self._silence <= lease_seconds
+        self._select_fresh = sql.select(nodes).where(fresh).order_by(nodes.c.id)
 
     def announce(self, node: Presence) -> None:
-        values = {"seen_at": NOW, "state": node.state, "workers": node.workers}
+        values = {
+            "seen_at": NOW,
+            "state": node.state,
+            "workers": node.workers,
+            "problem": node.problem,
+        }
         values |= node.offer.model_dump()
         insert = self._database.insert(nodes).values(id=node.id, **values)
         with self._database.write() as connection:
@@ -54,16 +67,28 @@ class Nodes:
             connection.execute(nodes.delete().where(nodes.c.id == node_id))
 
     def forget_silent(self) -> None:
+        long_gone = self._silence > self._lease_seconds + REMEMBERED_SECONDS
         with self._database.write() as connection:
-            connection.execute(nodes.delete().where(~self._fresh))
+            connection.execute(nodes.delete().where(long_gone))
+
+    def silent(self) -> list[str]:
+        overdue = self._silence > min(SILENT_SECONDS, self._lease_seconds)
+        with self._database.read() as connection:
+            return [*connection.scalars(sql.select(nodes.c.id).where(overdue).order_by(nodes.c.id))]
 
     def present(self) -> list[Presence]:
         with self._database.read() as connection:
             rows = connection.execute(self._select_fresh).all()
         return [
-            Presence(row.id, row.state, row.workers, Offer.model_validate(row._asdict()))
+            Presence(
+                row.id, row.state, row.workers, Offer.model_validate(row._asdict()), row.problem
+            )
             for row in rows
         ]
+
+    def probe(self) -> None:
+        if all(node.state != "ready" for node in self.present()):
+            raise UnavailableError("No worker is ready to build.")
 
     def targets(self) -> list[Target]:
         offered = (target for node in self.present() for target in node.offer.targets)

@@ -12,8 +12,7 @@ from hlo2trt.builds import Stage, Status
 from hlo2trt.errors import Problem
 from hlo2trt.manifest import Target, is_one_engine
 from hlo2trt.report import Check
-from hlo2trt_service.database import Database
-from hlo2trt_service.database.tables import builds, counters, files, log_chunks
+from hlo2trt_service.database.tables import builds, files, log_chunks
 from hlo2trt_service.storage.blob import Blob
 
 INPUT = "input/"
@@ -87,26 +86,6 @@ def tally(result: Result, stages: Sequence[Stage] = ()) -> Counter[str]:
         counts[f"stage {stage.name} {min(b for b in STAGE_BUCKETS if seconds <= b)}"] += 1
         counts[f"stage_microseconds {stage.name}"] += round(seconds * 1e6)
     return counts
-
-
-class Counters:
-    """Kept in the database, so that they survive restarts and every replica tells the same."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        insert = database.insert(counters)
-        self._add = insert.on_conflict_do_update(
-            index_elements=["name"], set_={"value": counters.c.value + insert.excluded.value}
-        )
-
-    def add(self, connection: sql.Connection, counts: Counter[str]) -> None:
-        """Call it once and last in a transaction: rows locked in one order cannot deadlock."""
-        if rows := [{"name": name, "value": value} for name, value in sorted(counts.items())]:
-            connection.execute(self._add, rows)
-
-    def read(self) -> dict[str, float]:
-        with self._database.read() as connection:
-            return {row.name: row.value for row in connection.execute(sql.select(counters))}
 
 
 _UPDATE = builds.update().where(builds.c.id == sql.bindparam("build"))

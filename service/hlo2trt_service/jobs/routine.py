@@ -4,6 +4,8 @@ import logging
 import threading
 from collections.abc import Callable
 
+from hlo2trt_service.failures import CANNOT_WRITE
+
 logger = logging.getLogger(__name__)
 
 
@@ -23,7 +25,7 @@ class Routine:
     def stop(self) -> None:
         self._stopped = True
         self.wake()
-        self._thread.join(timeout=5)
+        self._thread.join(timeout=1)
 
     def _repeat(self) -> None:
         failing = False
@@ -31,8 +33,10 @@ class Routine:
             try:
                 self._step()
                 failing = False
-            except Exception:
-                if not failing:
+            except Exception as error:
+                if not failing and isinstance(error, CANNOT_WRITE):
+                    logger.warning("%s waits: %s", self._thread.name, error)
+                elif not failing:
                     logger.exception("%s failed, and will keep trying", self._thread.name)
                 failing = True
             self._woken.wait(self._pause_seconds)

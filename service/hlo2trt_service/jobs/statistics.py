@@ -90,6 +90,7 @@ def nodes(jobs: Jobs) -> list[Node]:
             workers=node.workers,
             targets=node.offer.targets,
             running=running[node.id],
+            problem=node.problem,
         )
         for node in jobs.nodes.present()
     ]

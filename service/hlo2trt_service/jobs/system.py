@@ -3,13 +3,12 @@
 import sqlalchemy as sql
 
 from hlo2trt_service.data_folder import DataFolder
-from hlo2trt_service.database import Database
+from hlo2trt_service.database import Counters, Database
 from hlo2trt_service.jobs.cache import Cache
 from hlo2trt_service.jobs.intake import Intake
 from hlo2trt_service.jobs.leases import Leases
 from hlo2trt_service.jobs.nodes import Nodes
 from hlo2trt_service.jobs.records import Records
-from hlo2trt_service.jobs.results import Counters
 from hlo2trt_service.jobs.signals import Signals
 from hlo2trt_service.settings import Settings
 from hlo2trt_service.storage.catalogue import Blobs
@@ -25,14 +24,17 @@ class Jobs:
         self.database = database = Database(
             settings.database_url.get_secret_value()
             if settings.database_url
-            else sql.URL.create("sqlite", database=str(self.folder.path / "jobs.sqlite"))
+            else sql.URL.create("sqlite", database=str(self.folder.path / "jobs.sqlite")),
+            settings.io_timeout_seconds,
+            settings.database_connections,
         )
         database.migrate()
         self.blobs = blobs = Blobs(database, self._open_store())
         self.signals = signals = Signals()
         self.counters = counters = Counters(database)
         self.records = records = Records(database)
-        self.nodes = nodes = Nodes(database, settings.lease_seconds)
+        own = None if settings.broker_url else self.folder.node_id
+        self.nodes = nodes = Nodes(database, settings.lease_seconds, own)
         self.cache = cache = Cache(database, blobs)
         self.leases = Leases(settings, database, counters, signals)
         self.intake = Intake(settings, database, blobs, nodes, cache, records, counters, signals)
@@ -46,4 +48,4 @@ class Jobs:
             return FolderStore(self.folder.path / "blobs")
         from hlo2trt_service.storage.s3 import S3Store  # Needs the `farm` extra.
 
-        return S3Store(self.settings.storage_url)
+        return S3Store(self.settings.storage_url, self.settings.io_timeout_seconds)

@@ -9,7 +9,7 @@ import hashlib
 import struct
 import zlib
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 
 from hlo2trt_service.storage.blob import Blob
@@ -77,22 +77,23 @@ def length(parts: Iterable[Part]) -> int:
 
 
 def read(parts: Sequence[Part], open_blob: Open, span: range | None = None) -> Generator[bytes]:
-    """The joined parts, or a span of them. Every blob is open before the first chunk comes."""
+    """The joined parts, or a span of them."""
     start, stop = (span.start, span.stop) if span is not None else (0, length(parts))
-    with ExitStack() as stack:
-        blobs = {part for part in parts if isinstance(part, Blob)}
-        readers = {blob: stack.enter_context(closing(open_blob(blob.sha256))) for blob in blobs}
-        for part in parts:
-            size = length([part])
-            at, end = max(start, 0), min(stop, size)
-            start, stop = start - size, stop - size
-            while at < end:
-                if isinstance(part, Blob):
-                    readers[part].seek(at)
-                    chunk = readers[part].read(min(CHUNK_BYTES, end - at))
-                else:
-                    chunk = part[at:end]
-                if not chunk:
-                    raise EOFError(f"{part!r} is shorter than its record says")
-                at += len(chunk)
-                yield chunk
+    for part in parts:
+        size = length([part])
+        at, end = max(start, 0), min(stop, size)
+        start, stop = start - size, stop - size
+        if at < end:
+            yield from (
+                _chunks(open_blob, part, at, end) if isinstance(part, Blob) else [part[at:end]]
+            )
+
+
+def _chunks(open_blob: Open, blob: Blob, at: int, end: int) -> Generator[bytes]:
+    with closing(open_blob(blob.sha256)) as reader:
+        reader.seek(at)
+        while at < end:
+            if not (chunk := reader.read(min(CHUNK_BYTES, end - at))):
+                raise EOFError(f"{blob!r} is shorter than its record says")
+            at += len(chunk)
+            yield chunk

@@ -1,8 +1,13 @@
-"""Where the bytes of blobs lie. Each is written whole or not at all, and never changes."""
+"""Where the bytes of blobs lie. Each is written whole or not at all."""
 
-import uuid
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
+
+from hlo2trt.errors import UnavailableError
 
 
 class Reader(Protocol):
@@ -12,8 +17,10 @@ class Reader(Protocol):
 
 
 class Store(Protocol):
+    """It verifies nothing. While it is away, each method raises `UnavailableError`."""
+
     def put(self, sha256: str, file: Path) -> None:
-        """Takes `file` over: it is gone afterwards."""
+        """Replaces any earlier copy, which may be damaged. On success `file` is gone."""
 
     def size(self, sha256: str) -> int | None: ...
 
@@ -25,43 +32,62 @@ class Store(Protocol):
 
     def delete(self, sha256: str) -> None: ...
 
-    def probe(self) -> None:
-        """Raises unless the store can be written."""
+    def probe(self, name: str) -> None:
+        """Raises unless the store can be written. One that is shared keeps a file of that name."""
 
 
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
         root.mkdir(exist_ok=True)
+        _sync(root.parent)
 
     def put(self, sha256: str, file: Path) -> None:
-        if self.size(sha256) == file.stat().st_size:
-            file.unlink()  # Renaming over a file would make ext4 flush the new one first.
-        else:
-            self._path(sha256).parent.mkdir(exist_ok=True)
-            file.replace(self._path(sha256))
+        _sync(file)
+        with self._at(sha256) as path:
+            if not path.parent.exists():
+                path.parent.mkdir(exist_ok=True)
+                _sync(self._root)
+            file.replace(path)
+            _sync(path.parent)
 
     def size(self, sha256: str) -> int | None:
         try:
-            return self._path(sha256).stat().st_size
+            with self._at(sha256) as path:
+                return path.stat().st_size
         except FileNotFoundError:
             return None
 
     def open(self, sha256: str) -> Reader:
-        return self._path(sha256).open("rb", buffering=0)
+        with self._at(sha256) as path:
+            return path.open("rb")
 
     def fetch(self, sha256: str, scratch: Path) -> Path:
-        return self._path(sha256).resolve(strict=True)
+        with self._at(sha256) as path:
+            return path.resolve(strict=True)
 
     def delete(self, sha256: str) -> None:
-        self._path(sha256).unlink(missing_ok=True)
+        with self._at(sha256) as path:
+            path.unlink(missing_ok=True)
 
-    def probe(self) -> None:
-        file = self._root / f"probe-{uuid.uuid4().hex}"
+    def probe(self, name: str) -> None:
+        with tempfile.TemporaryFile(prefix=name, dir=self._root, buffering=0) as file:
+            file.write(b"probe")
+
+    @contextmanager
+    def _at(self, sha256: str) -> Iterator[Path]:
+        """A blob is not lost because the folder has been moved or unmounted."""
         try:
-            file.write_bytes(b"probe")
-        finally:
-            file.unlink(missing_ok=True)
+            yield self._root / sha256[:2] / sha256
+        except (FileNotFoundError, NotADirectoryError):
+            if not self._root.is_dir():
+                raise UnavailableError("The store's folder is missing.") from None
+            raise
 
-    def _path(self, sha256: str) -> Path:
-        return self._root / sha256[:2] / sha256
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -14,11 +14,10 @@ export function statusPage({ signal, setHealth }) {
   const page = h("div.stack", loading("Asking the service how it is…"));
 
   async function load(turn) {
-    const [status, latest] = await Promise.all([
-      get("v1/status", turn),
-      get("v1/builds?limit=6", turn),
-    ]);
+    const status = await get("v1/status", turn);
     setHealth(status);
+    if (status.stale) return patch(page, verdict(status));
+    const latest = await get("v1/builds?limit=6", turn);
     patch(
       page,
       verdict(status),
@@ -37,7 +36,7 @@ export function statusPage({ signal, setHealth }) {
   return page;
 }
 
-function verdict({ healthy, reasons, version, farm, running, nodes }) {
+function verdict({ healthy, reasons, version, farm, running, nodes, stale }) {
   const slots = format.sum(nodes.map((node) => node.workers));
   const about = [
     `hlo2trt ${version}`,
@@ -50,7 +49,7 @@ function verdict({ healthy, reasons, version, farm, running, nodes }) {
     h(
       "div",
       h("h1", healthy ? "Healthy" : "Degraded"),
-      h("p.dim", about.join(" · ")),
+      h("p.dim", stale ? about[0] : about.join(" · ")),
       !healthy &&
         h(
           "ul",
@@ -67,6 +66,9 @@ function figures(status) {
   const known = (value, write) => (value == null ? null : write(value));
   const hitRate = (minute) => (minute.succeeded ? minute.cached / minute.succeeded : null);
   const diskUsed = 1 - status.disk_free_bytes / status.disk_total_bytes;
+  const damaged = status.damaged_files
+    ? `; ${format.count(status.damaged_files, "damaged file")} dropped`
+    : "";
   return [
     figure(
       "Queue",
@@ -108,7 +110,7 @@ function figures(status) {
     figure(
       "Storage",
       format.bytes(status.stored_bytes),
-      `of ${format.bytes(status.max_storage_bytes)}`,
+      `of ${format.bytes(status.max_storage_bytes)}${damaged}`,
       area(
         history,
         (m) => m.stored_bytes,
@@ -145,6 +147,7 @@ function workers({ nodes }) {
       "div.node",
       { "data-key": node.id },
       h("header", h("code", node.id), h("span.dim", offers.join(", ")), badge(node.state)),
+      node.problem && h("p.dim", node.problem),
       h("ul.slots", node.running.map(activity), idle > 0 && h("li.idle", `${idle} idle`)),
     );
   });

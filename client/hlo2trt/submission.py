@@ -1,0 +1,56 @@
+"""A caller's files and options, as the uploads and the request that names them by digest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from hlo2trt.builds import BuildRequest, NamedModule
+from hlo2trt.errors import InvalidOptionsError, InvalidRequestError, from_validation
+from hlo2trt.files import Modules, Sample, Upload
+from hlo2trt.options import Options
+from hlo2trt.weights.files import WeightFiles, with_shards
+
+AnyOptions = Options | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Submission:
+    body: dict[str, Any]
+    uploads: list[Upload]
+
+    @classmethod
+    def of(
+        cls,
+        module: Modules,
+        options: AnyOptions,
+        weights: WeightFiles | None = None,
+        samples: Sequence[Sample] = (),
+        name: str | None = None,
+        **fields: Any,
+    ) -> "Submission":
+        try:
+            options = Options.model_validate(options or {})
+        except ValidationError as error:
+            raise from_validation(InvalidOptionsError, error.errors()) from None
+        if not (modules := Upload.of_modules(module)):
+            raise InvalidRequestError("There is no module to build.")
+        (main, *others), examples = modules, [Upload.of_sample(each) for each in samples]
+        parameters = [*map(Upload.of, with_shards(weights))]
+        try:
+            request = BuildRequest(
+                module=main.sha256,
+                more_modules=[NamedModule(name=x.name, sha256=x.sha256) for x in others],
+                weights=parameters[0].sha256 if parameters else None,
+                more_weights=[each.sha256 for each in parameters[1:]],
+                samples=[example.sha256 for example in examples],
+                options=options,
+                name=name or main.name,
+                **fields,
+            )
+        except ValidationError as error:
+            raise from_validation(InvalidRequestError, error.errors()) from None
+        # Without its defaults, a newer client's request suits an older service.
+        body = request.model_dump(mode="json", exclude_defaults=True)
+        return cls(body, [*modules, *parameters, *examples])
