@@ -24,6 +24,9 @@ class Load:
 
     urls: Sequence[str]
     count: int
+    invalid_percent: int = 10
+    turns: threading.Semaphore | None = None
+    """If given, each build waits for one."""
     verdicts: Counter[str] = field(default_factory=Counter)
     builds: list[hlo2trt.Build] = field(default_factory=list)
 
@@ -53,7 +56,9 @@ class Load:
         return self.verdicts["right"] == len(stored) == self.count and not twice
 
     def _audited(self, number: int) -> str:
-        module, inputs, expected = _case(number)
+        module, inputs, expected = _case(number, self.invalid_percent)
+        if self.turns:
+            self.turns.acquire()
         url = self.urls[number % len(self.urls)]
         with hlo2trt.Client(url, retry_seconds=120) as client, tempfile.TemporaryDirectory() as tmp:
             try:
@@ -73,9 +78,10 @@ class Load:
         return "right" if same else "wrong"
 
 
-def _case(number: int) -> tuple[str, np.ndarray, np.ndarray | None]:
+def _case(number: int, invalid_percent: int) -> tuple[str, np.ndarray, np.ndarray | None]:
     draw, x = random.Random(number), modules.X
-    kind = draw.choices(["new", "repeat", "weighted", "split", "invalid"], [50, 20, 15, 5, 10])[0]
+    shares = {"new": 50, "repeat": 20, "weighted": 15, "split": 5, "invalid": invalid_percent}
+    (kind,) = draw.choices([*shares], [*shares.values()])
     if kind == "invalid":
         return f"not a module\n{number}", x, None
     if kind == "split":

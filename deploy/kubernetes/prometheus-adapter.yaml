@@ -1,12 +1,13 @@
-# Helm values for prometheus-adapter, which give the autoscalers each backend's queue depth.
-# Every replica reports the whole farm, hence `max`; an empty queue has no series, hence `vector(0)`.
+# Helm values for prometheus-adapter, which tell the autoscalers how many builds run or could start.
+# Every replica reports the whole farm, hence `max`. While scrapes fail there is no value, and so
+# nothing is scaled.
 rules:
   external:
-    - seriesQuery: hlo2trt_queued_builds
+    - seriesQuery: hlo2trt_active_builds
       resources: { namespaced: false }
-      name: { as: hlo2trt_waiting_rtx_builds }
-      metricsQuery: sum(max by (gpu) (hlo2trt_startable_builds{backend="tensorrt-rtx"})) or vector(0)
-    - seriesQuery: hlo2trt_queued_builds
+      name: { as: hlo2trt_active_rtx_builds }
+      metricsQuery: sum(max by (gpu) (hlo2trt_active_builds{backend="tensorrt-rtx"}))
+    - seriesQuery: hlo2trt_active_builds
       resources: { namespaced: false }
-      name: { as: hlo2trt_waiting_classic_builds }
-      metricsQuery: sum(max by (gpu) (hlo2trt_startable_builds{backend="tensorrt"})) or vector(0)
+      name: { as: hlo2trt_active_classic_builds }
+      metricsQuery: sum(max by (gpu) (hlo2trt_active_builds{backend="tensorrt"}))

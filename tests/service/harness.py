@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 import uuid
@@ -40,7 +39,7 @@ def is_gone(process: psutil.Process) -> bool:
 
 
 def new_farm() -> dict[str, str]:
-    """The settings of an empty farm, on the servers that `.ci/with-farm` started."""
+    """The settings of an empty farm, on the servers that the environment names."""
     import psycopg
 
     name, server = f"farm_{uuid.uuid4().hex}", os.environ["FARM_DATABASE_URL"]
@@ -52,13 +51,6 @@ def new_farm() -> dict[str, str]:
         "broker_url": f"{os.environ['FARM_BROKER_URL']}/{number % 4096}",
         "storage_url": f"{os.environ['FARM_STORAGE_URL']}/{name}",
     }
-
-
-def restart_broker() -> None:
-    """Stops Redis, losing all that it holds. `.ci/with-farm` starts it again."""
-    subprocess.run(
-        ["redis-cli", "-u", os.environ["FARM_BROKER_URL"], "shutdown", "nosave"], check=True
-    )
 
 
 class Daemon:
@@ -168,6 +160,9 @@ class Deployment:
     def fetch(self, build: dict, what: str, **arguments) -> httpx.Response:
         return self.http.get(f"/v1/builds/{build['id']}/{what}".rstrip("/"), **arguments)
 
+    def reasons(self) -> str:
+        return "\n".join(self.http.get("/v1/status").raise_for_status().json()["reasons"])
+
     def pause_next_builder(self, start: Callable):
         """Calls `start`, and freezes the child that follows. Returns its value and the child."""
         before = {child for node in self.nodes for child in node.builders()}
@@ -187,3 +182,19 @@ class Deployment:
         finally:
             with contextlib.suppress(psutil.NoSuchProcess):
                 child.resume()
+
+    def damage(self, sha256: str, how: Callable[[bytes], bytes] = lambda old: bytes(len(old))):
+        """Rewrites a stored file behind the service's back; by default with zeros."""
+        if url := self.settings.get("storage_url"):
+            import obstore.store
+
+            bucket = obstore.store.from_url(url, client_options={"allow_http": True})
+            bucket.put(sha256, how(bytes(bucket.get(sha256).bytes())), use_multipart=False)
+        else:
+            path = self.api.data / "blobs" / sha256[:2] / sha256
+            path.write_bytes(how(path.read_bytes()))
+
+
+def engine_of(build: dict) -> str:
+    """Its digest."""
+    return next(file["sha256"] for file in build["files"] if file["name"].endswith(".engine"))

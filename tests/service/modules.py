@@ -120,3 +120,8 @@ func.func @main(%w: tensor<4x4xf32> loc("params['w']"), %b: tensor<1x4xf32> loc(
   return %y, %new : tensor<4xf32>, tensor<1x4xf32>
 }}
 """
+
+
+def heavy() -> str:
+    """Its engine, of 6 MiB, is verified in two pieces."""
+    return weighted(np.random.default_rng().standard_normal((1536, 1024)))

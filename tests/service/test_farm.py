@@ -7,8 +7,9 @@ import psycopg
 import pytest
 
 from tests.service.conftest import FARM
-from tests.service.harness import Deployment, is_gone, new_farm, restart_broker, until
+from tests.service.harness import Deployment, is_gone, new_farm, until
 from tests.service.modules import lengthy, tiny
+from tests.service.servers import frozen
 
 pytestmark = FARM
 
@@ -58,17 +59,6 @@ def test_a_busy_worker_keeps_no_build_from_an_idle_one(farm):
         assert {farm.finish(build)["status"] for build in builds} == {"succeeded"}
 
 
-def test_builds_survive_a_broker_restart_and_none_runs_twice(farm):
-    with farm.held(lengthy()) as (first, _), farm.held(lengthy()) as (second, _):
-        before = farm.submit(tiny())
-        restart_broker()
-        during = farm.submit(tiny())
-        assert farm.http.get("/readyz").status_code == 200
-        assert farm.get(first, wait=6)["status"] == "running"  # For longer than a lease.
-    ends = [farm.finish(build) for build in (first, second, before, during)]
-    assert [(end["status"], end["attempts"]) for end in ends] == [("succeeded", 1)] * 4
-
-
 def test_a_database_outage_is_told_and_outlived(farm):
     name = farm.settings["database_url"].rpartition("/")[2]
     with (
@@ -90,12 +80,10 @@ def test_a_database_outage_is_told_and_outlived(farm):
 
 def test_a_frozen_workers_build_goes_to_another_and_ends_once(farm):
     with farm.held(lengthy()) as (build, child):
-        frozen = node_of(farm, child).process
-        frozen.suspend()
-        try:
+        worker = node_of(farm, child).process
+        with frozen(worker):
+            until(lambda: "has stopped answering" in farm.reasons(), 15)
             ended = farm.finish(build)
-        finally:
-            frozen.resume()
         until(lambda: is_gone(child))
     assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
     assert farm.get(build) == ended
@@ -105,10 +93,13 @@ def test_a_dead_workers_build_goes_to_another(farm):
     with farm.held(lengthy()) as (build, child):
         dead = node_of(farm, child)
         dead.kill()
+        name = (dead.data / "node").read_text().strip()
+        until(lambda: f"{name} has stopped answering" in farm.reasons(), 15)
         ended = farm.finish(build)
     assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
     assert "stopped answering" in farm.fetch(build, "log").text
     dead.restart()
+    until(lambda: not farm.reasons())
 
 
 def test_a_worker_drains_on_sigterm_and_withdraws_its_offer(farm):

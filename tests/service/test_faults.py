@@ -11,6 +11,7 @@ import pytest
 
 from tests.service.harness import is_gone, until
 from tests.service.modules import GIGABYTE, endless, lengthy, tiny, weighted
+from tests.service.servers import frozen
 
 
 def test_a_crash_fails_that_build_alone_with_its_signal_and_log(service):
@@ -62,6 +63,54 @@ def test_a_killed_warm_parent_is_replaced(service):
     until(lambda: service.http.get("/readyz").json()["checks"]["builder"] != "ok")
     assert service.finish(build)["status"] == "succeeded"
     until(lambda: service.http.get("/v1/status").json()["healthy"])
+
+
+@pytest.mark.slow
+def test_a_frozen_warm_parent_is_named_and_replaced(deploy):
+    service = deploy(io_timeout_seconds=2)
+    with service.held(lengthy()) as (running, _):
+        (parent := service.node.warm_parent).suspend()
+        starting = service.submit(tiny())
+        until(lambda: "builder" in service.reasons(), 15)
+        until(lambda: is_gone(parent))
+    ends = [service.finish(build) for build in (running, starting)]
+    assert [(end["status"], end["attempts"]) for end in ends] == [
+        ("succeeded", 2),
+        ("succeeded", 1),
+    ]
+    assert not service.reasons()
+
+
+@pytest.mark.slow
+def test_cancel_and_the_time_limit_do_not_need_the_warm_parent(deploy):
+    service = deploy(io_timeout_seconds=600, max_build_seconds=3, workers=3)
+    with (
+        service.held(endless()) as (late, first),
+        service.held(endless()) as (unwanted, second),
+        frozen(service.node.warm_parent),
+    ):
+        starting = service.submit(tiny())
+        until(lambda: service.get(starting)["status"] == "running")
+        for build in (unwanted, starting):
+            service.http.post(f"/v1/builds/{build['id']}/cancel").raise_for_status()
+        assert service.finish(late)["error"]["code"] == "build_limit_exceeded"
+        until(lambda: is_gone(first) and is_gone(second), 10)
+        waiting = [service.submit(tiny()) for _ in range(3)]
+        until(lambda: {service.get(build)["status"] for build in waiting} == {"running"}, 10)
+    assert {service.finish(build)["status"] for build in waiting} == {"succeeded"}
+
+
+@pytest.mark.slow
+def test_a_service_that_was_asleep_keeps_its_running_builds(deploy):
+    service = deploy(lease_seconds=3, io_timeout_seconds=2, max_attempts=1)
+    with service.held(lengthy()) as (build, _):
+        parent = service.node.warm_parent
+        with frozen(service.api.process), frozen(parent):
+            time.sleep(5)
+        assert service.post(tiny()).status_code == 201
+        assert service.get(build, wait=4.5)["status"] == "running"
+    assert service.finish(build)["status"] == "succeeded"
+    assert service.node.warm_parent == parent
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -18,6 +19,7 @@ from hlo2trt_service.jobs.cache import TIMING_CACHE, builder_key
 from hlo2trt_service.jobs.eviction import evict
 from hlo2trt_service.jobs.leases import Progress
 from hlo2trt_service.jobs.nodes import Presence, lanes_of
+from hlo2trt_service.jobs.recovery import Recovery
 from hlo2trt_service.jobs.results import Result
 from hlo2trt_service.storage.blob import Blob
 
@@ -187,3 +189,29 @@ def test_old_builds_and_unclaimed_uploads_expire_but_a_file_in_use_stays(jobs):
     let_pass(jobs, 200)
     evict(jobs)
     assert (jobs.blobs.total_bytes(), jobs.blobs.store.size(engine.sha256)) == (0, None)
+
+
+def test_counts_are_the_same_before_and_after_they_are_folded(jobs):
+    for total in (1, 2):
+        complete(jobs)
+        before = jobs.counters.read()
+        jobs.counters.fold()
+        assert jobs.counters.read() == before == {"builds succeeded": total, "cache miss": total}
+
+
+def test_a_claim_whose_answer_was_lost_is_no_attempt(jobs):
+    build_id, write = submit(jobs), jobs.database.write
+
+    @contextmanager
+    def unanswered():
+        jobs.database.write = write
+        with write() as connection:
+            yield connection
+        raise UnavailableError("The database cannot be reached.")
+
+    jobs.database.write = unanswered
+    with pytest.raises(UnavailableError):
+        claim(jobs)
+    assert jobs.records.get(build_id).status == "running"
+    Recovery(jobs).round()
+    assert (claim(jobs).id, jobs.records.get(build_id).attempts) == (build_id, 1)

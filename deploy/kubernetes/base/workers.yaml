@@ -12,7 +12,7 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       # Past HLO2TRT_DRAIN_SECONDS, after which a running build goes back to the queue.
-      terminationGracePeriodSeconds: 630
+      terminationGracePeriodSeconds: 4230
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
@@ -26,7 +26,10 @@ spec:
             - secretRef: { name: hlo2trt-farm }
           env:
             - { name: HLO2TRT_WORKERS, value: "2" }
-            - { name: HLO2TRT_DRAIN_SECONDS, value: "600" }
+            # Scaling down may pick a busy pod: the longest build, and time to store its files.
+            - { name: HLO2TRT_DRAIN_SECONDS, value: "4200" }
+            # Leaves room in PostgreSQL's 100 for as many pods again, draining after a rollout.
+            - { name: HLO2TRT_DATABASE_CONNECTIONS, value: "2" }
             # Both builds fit the pod's limit, so one that is too large fails alone and says why.
             - { name: HLO2TRT_MAX_BUILD_MEMORY_BYTES, value: 15GiB }
           resources:
@@ -55,7 +58,7 @@ spec:
   metrics:
     - type: External
       external:
-        metric: { name: hlo2trt_waiting_rtx_builds } # From ../prometheus-adapter.yaml.
+        metric: { name: hlo2trt_active_rtx_builds } # From ../prometheus-adapter.yaml.
         target: { type: AverageValue, averageValue: "2" }
   behavior:
     scaleDown: { stabilizationWindowSeconds: 600 }

@@ -13,7 +13,7 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       # Past HLO2TRT_DRAIN_SECONDS, after which a running build goes back to the queue.
-      terminationGracePeriodSeconds: 630
+      terminationGracePeriodSeconds: 4230
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
@@ -30,7 +30,10 @@ spec:
           env:
             # TensorRT chooses kernels by timing them, so a build needs the GPU to itself.
             - { name: HLO2TRT_WORKERS, value: "1" }
-            - { name: HLO2TRT_DRAIN_SECONDS, value: "600" }
+            # Scaling down may pick a busy pod: the longest build, and time to store its files.
+            - { name: HLO2TRT_DRAIN_SECONDS, value: "4200" }
+            # Leaves room in PostgreSQL's 100 for as many pods again, draining after a rollout.
+            - { name: HLO2TRT_DATABASE_CONNECTIONS, value: "2" }
             - { name: HLO2TRT_MAX_BUILD_MEMORY_BYTES, value: 60GiB }
           resources:
             requests: { cpu: "2", memory: 64Gi, ephemeral-storage: 64Gi }
@@ -58,7 +61,7 @@ spec:
   metrics:
     - type: External
       external:
-        metric: { name: hlo2trt_waiting_classic_builds } # From ../prometheus-adapter.yaml.
+        metric: { name: hlo2trt_active_classic_builds } # From ../prometheus-adapter.yaml.
         target: { type: AverageValue, averageValue: "1" }
   behavior:
     scaleDown: { stabilizationWindowSeconds: 600 }

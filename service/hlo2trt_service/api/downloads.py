@@ -3,13 +3,16 @@
 import base64
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 from urllib.parse import quote
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from hlo2trt.errors import PreconditionError, RangeError
 from hlo2trt_service.api import problems
@@ -79,10 +82,19 @@ def serve(request: Request, jobs: Jobs, download: Download) -> Response:
     headers["Content-Length"] = str(len(span))
     if request.method == "HEAD":
         return Response(None, status, headers, download.media_type)
-    # A fault in the first chunk still gets its own status. A later one cuts the reply short.
-    chunks = _stream(jobs, download.parts, span)
-    first = next(chunks, b"")
-    return StreamingResponse(chain([first], chunks), status, headers, download.media_type)
+    return _Streamed(_stream(jobs, download.parts, span), status, headers, download.media_type)
+
+
+class _Streamed(StreamingResponse):
+    """A fault in the first chunk still gets its own status. A later one cuts the reply short."""
+
+    def __init__(self, chunks: Generator[bytes], *arguments: Any) -> None:
+        super().__init__(chain([next(chunks, b"")], chunks), *arguments)
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with closing(self._chunks):  # It holds a file, even if the client has left.
+            await super().__call__(scope, receive, send)
 
 
 def _tags(request: Request, header: str) -> set[str]:
@@ -103,7 +115,7 @@ def _asked_range(request: Request, etag: str, size: int) -> range | None:
     return range(min(int(first), size), min(int(last) + 1, size) if last else size)
 
 
-def _stream(jobs: Jobs, parts: Sequence[archive.Part], span: range) -> Iterator[bytes]:
+def _stream(jobs: Jobs, parts: Sequence[archive.Part], span: range) -> Generator[bytes]:
     held_at = time.monotonic()
     for chunk in archive.read(parts, jobs.blobs.open, span):
         yield chunk

@@ -12,7 +12,7 @@ from hlo2trt_service.settings import Settings
 STEP_BYTES = 2**14
 """Less is no headway, or a byte now and then would hold a place for ever."""
 SMALL_BYTES = 2**16
-"""A body that costs no more than its connection, and so needs no place."""
+"""Up to here a body costs little more than its connection, and needs no place."""
 LAGGING_SECONDS = 1
 """Without headway for so long, an upload gives up its place to one that has none."""
 
@@ -35,9 +35,8 @@ class Senders:
 
     async def body(self, request: Request) -> AsyncGenerator[bytes]:
         now = asyncio.get_running_loop().time
-        sender, stream, gained = _Sender(now()), request.stream(), 0
-        if int(request.headers.get("content-length", SMALL_BYTES + 1)) > SMALL_BYTES:
-            self._place(sender)
+        sender, stream = _Sender(now()), request.stream()
+        received = counted = 0
         try:
             while True:
                 async with asyncio.timeout_at(sender.advanced_at + self._seconds) as deadline:
@@ -46,9 +45,11 @@ class Senders:
                 sender.deadline = None
                 if chunk is None:
                     return
+                if received <= SMALL_BYTES < received + len(chunk):
+                    self._place(sender, now())
                 yield chunk
-                if (gained := gained + len(chunk)) >= STEP_BYTES:
-                    sender.advanced_at, gained = now(), 0
+                if (received := received + len(chunk)) - counted >= STEP_BYTES:
+                    sender.advanced_at, counted = now(), received
         except TimeoutError:
             raise StalledError(
                 "The upload stalled (HLO2TRT_CLIENT_TIMEOUT_SECONDS). Send it again."
@@ -56,11 +57,11 @@ class Senders:
         finally:
             self._placed.discard(sender)
 
-    def _place(self, newcomer: _Sender) -> None:
+    def _place(self, newcomer: _Sender, now: float) -> None:
         if len(self._placed) >= self._most:
             awaited = [x for x in self._placed if x.deadline and not x.deadline.expired()]
             slowest = min(awaited, key=lambda sender: sender.advanced_at, default=newcomer)
-            if not slowest.deadline or newcomer.advanced_at - slowest.advanced_at < LAGGING_SECONDS:
+            if not slowest.deadline or now - slowest.advanced_at < LAGGING_SECONDS:
                 raise UnavailableError(
                     f"{self._most} uploads are in progress already (HLO2TRT_MAX_UPLOADS)."
                 )

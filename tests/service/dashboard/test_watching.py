@@ -1,13 +1,16 @@
 """The status page, the list of builds and the frame around them."""
 
 import re
+import sqlite3
 import uuid
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.service import modules
 from tests.service.dashboard.visitor import EXAMPLES
+from tests.service.harness import engine_of
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +44,21 @@ def test_status_follows_the_service_from_empty_to_degraded_to_away_and_back(depl
     service.api.restart()
     expect(banner).to_be_hidden()
     expect(verdict).to_have_text("Healthy")
+
+
+def test_status_names_damage_and_a_part_that_is_away(deploy, visit):
+    service = deploy(io_timeout_seconds=1)
+    service.damage(engine_of(build := service.build(modules.tiny())))
+    service.fetch(build, "engine")
+    tab = visit(service)
+    expect(tab.section("Storage")).to_contain_text("1 damaged file dropped")
+
+    (service.api.data / "blobs").rename(service.api.data / "aside")
+    expect(tab.section("Workers")).to_contain_text("The store cannot be reached.")
+    with closing(sqlite3.connect(service.api.data / "jobs.sqlite")) as intruder:
+        intruder.execute("BEGIN IMMEDIATE")
+        expect(tab.page.locator(".verdict")).to_contain_text(re.compile("Degraded.*The database"))
+        expect(tab.section("Workers")).to_be_hidden()
 
 
 def test_builds_are_searched_filtered_and_paged(site, visit):
