@@ -1,5 +1,6 @@
 """Generated modules of any length. Each function returns one with about `ops` ops, as text."""
 
+import itertools
 from collections.abc import Callable
 
 _X, _ROW, _SCORES = "tensor<?x?x16xf32>", "tensor<?x?xf32>", "tensor<?x?x?xf32>"
@@ -15,12 +16,13 @@ class _Text:
         self.lines.append(f"  %{len(self.lines)} = stablehlo.{op}\n")
         return f"%{len(self.lines) - 1}"
 
-    def repeat(self, block: Callable[[str], str], type: str, ops: int, attributes: str = "") -> str:
+    def repeat(self, block: Callable[[str], str], type: str, ops: int, more: str = "") -> str:
+        """`more` follows the type of the first argument."""
         x = "%x"
         while len(self.lines) < ops:
             x = block(x)
         body = f"{''.join(self.lines)}  return {x} : {type}"
-        return f"func.func @main(%x: {type} {attributes}) -> {type} {{\n{body}\n}}\n"
+        return f"func.func @main(%x: {type} {more}) -> {type} {{\n{body}\n}}\n"
 
     def constant(self, type: str) -> str:
         """Unlike every other, so that no two blocks can be merged."""
@@ -36,6 +38,19 @@ def chain(ops: int) -> str:
         return op(f"sine {op(f'tanh {x} : {type}')} : {type}")
 
     return op.repeat(block, type, ops)
+
+
+def concatenations(ops: int) -> str:
+    """Two tensors of different dynamic lengths take turns to be appended to a third."""
+    op, type = _Text(), "tensor<?x8xf32>"
+    parts = itertools.cycle(["%y", "%x"])
+
+    def block(x: str) -> str:
+        return op(f"concatenate {x}, {next(parts)}, dim = 0 : ({type}, {type}) -> {type}")
+
+    bounds = "min = [1, 8], opt = [2, 8], max = [8, 8]"
+    profile = f"{{tensorrt.shape_profile = #tensorrt.shape_profile<{bounds}>}}"
+    return op.repeat(block, type, ops, f"{profile}, %y: {type} {profile}")
 
 
 def fallbacks(ops: int) -> str:

@@ -22,7 +22,10 @@ from hlo2trt_plan.pipeline import optimise
 from hlo2trt_plan.segmentation.segments import with_copies
 from hlo2trt_service.builder.child import STACK_BYTES
 
-GRAPHS = {each.__name__: each for each in (graphs.transformer, graphs.chain, graphs.fallbacks)}
+GRAPHS = {
+    each.__name__: each
+    for each in (graphs.transformer, graphs.chain, graphs.concatenations, graphs.fallbacks)
+}
 STAGES = ("Read", "Plan", "Convert", "Report")
 MOST_GROWTH = 1.5
 """Of the time for each op, from the smallest size to the largest. Quadratic would give 10."""

@@ -1,7 +1,7 @@
 """Formulas as shape tensors. Each is computed once, from the shapes of the network's inputs."""
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import Any, Protocol
 
@@ -20,6 +20,9 @@ from hlo2trt_plan.sizes.expressions import (
     of_terms,
     static,
 )
+
+_MOST_SUMS_FOR_A_TERM = 16
+_MOST_TERMS_IN_A_ROW = 32
 
 
 class Layers(Protocol):
@@ -40,6 +43,23 @@ class Sizes:
         """`source` gives an input and either the axis or the element that holds a size."""
         self._net, self._source = net, source
         self._made: dict[Shape, ITensor] = {}
+        self._sums: dict[Dim, int] = {}
+        """How long a chain of additions TensorRT knows each concatenated size by."""
+
+    def joined(self, x: ITensor, shape: Shape, axis: int, parts: Sequence[Dim]) -> ITensor:
+        """A concatenation's result, which now and then is reshaped to the shape that it has.
+
+        TensorRT keeps the size as a sum of every part so far, and walks that sum at each layer.
+        """
+        size, sums = shape[axis], 1 + max(self._sums.get(part, 0) for part in parts)
+        if isinstance(size, int):
+            return x
+        self._sums[size] = sums
+        if sums < _MOST_SUMS_FOR_A_TERM * len(size.terms):
+            return x
+        self._sums[size] = 0
+        inputs = {1: self.vector(shape)}
+        return self._net.add("shuffle", x, inputs=inputs, zero_is_placeholder=False)
 
     def vector(self, sizes: Shape) -> ITensor:
         """An int64 tensor of rank 1."""
@@ -77,6 +97,9 @@ class Sizes:
             self._net,
             sorted(size.terms.items(), key=lambda term: not term[0]),
         )
+        if len(others) > _MOST_TERMS_IN_A_ROW:  # halves keep the recursion shallow
+            half = of_terms(dict(others[: len(others) // 2]))
+            return net.binary("SUM", self.vector((half,)), self.vector((size - half,)))
         if others:
             rest = self.vector((of_terms(dict(others)),))
             term = self.vector((of_terms({atoms: abs(factor)}),))

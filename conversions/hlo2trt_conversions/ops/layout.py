@@ -108,7 +108,9 @@ def pad(net: Network, op: Op[o.Pad], x: Tensor, filler: Tensor) -> ITensor:
 
 @converts(o.Concatenate)
 def concatenate(net: Network, op: Op[o.Concatenate], *parts: Tensor) -> ITensor:
-    return net.add("concatenation", list(parts), axis=op.kind.axis)
+    axis = op.kind.axis
+    x = net.add("concatenation", list(parts), axis=axis)
+    return net.sizes.joined(x, op.result.shape, axis, [part.shape[axis] for part in parts])
 
 
 @converts(o.Gather)

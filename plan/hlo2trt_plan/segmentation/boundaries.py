@@ -61,7 +61,8 @@ class Boundaries:
         self._range = cache(self._range_of)
 
     def _range_of(self, size: Dim, index: int) -> Range:
-        profile = self.profiles[index]
+        given = self.profiles[index]
+        profile = {x.text: given[x.text] for x in symbols([size]) if x.text in given}
         span = extremes(size, {name: Interval(r.min, r.max) for name, r in profile.items()})
         usual = bounds(substitute(size, at_point(profile, "opt"))).lo
         return Range(min=min(span.lo, usual), opt=usual, max=max(span.hi, usual))

@@ -24,6 +24,9 @@ class Symbol:
     text: str
     bounds: Interval
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
 
 @dataclass(frozen=True, eq=False)
 class Call:
@@ -143,12 +146,7 @@ class Expr:
         return hash(self.text)
 
     def __add__(self, other: Dim) -> Dim:
-        if other == 0:
-            return self
-        total = dict(self.terms)
-        for atoms, factor in terms_of(other).items():
-            total[atoms] = total.get(atoms, 0) + factor
-        return of_terms(total)
+        return self if other == 0 else summed((self, other))
 
     def __mul__(self, other: Dim) -> Dim:
         if other == 1:
@@ -193,7 +191,8 @@ def terms_of(dim: Dim) -> Terms:
 
 
 def of_terms(terms: Terms) -> Dim:
-    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+    if 0 in terms.values():
+        terms = {atoms: factor for atoms, factor in terms.items() if factor}
     return Expr(terms) if any(terms) else terms.get((), 0)
 
 
@@ -217,6 +216,16 @@ def bounds(dim: Dim) -> Interval:
 
 def symbols(dims: Iterable[Dim]) -> frozenset[Symbol]:
     return frozenset[Symbol]().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def summed(dims: Iterable[Dim]) -> Dim:
+    """Python's `sum` would spell out every partial sum."""
+    first, *others = [terms_of(dim) for dim in dims if dim != 0] or [{}]
+    total = dict(first)
+    for terms in others:
+        for atoms, factor in terms.items():
+            total[atoms] = total.get(atoms, 0) + factor
+    return of_terms(total)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -374,7 +383,7 @@ def substitute(dim: Dim, replacements: Mapping[str, Dim]) -> Dim:
         else:
             sides = (substitute(side, replacements) for side in (atom.left, atom.right))
             new[atom] = _APPLY[atom.function](*sides)
-    return sum(factor * product(new[a] for a in atoms) for atoms, factor in dim.terms.items())
+    return summed(factor * product(new[a] for a in atoms) for atoms, factor in dim.terms.items())
 
 
 def _term_by_term(terms: Terms) -> Interval:

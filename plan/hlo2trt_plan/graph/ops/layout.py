@@ -24,6 +24,7 @@ from hlo2trt_plan.sizes.expressions import (
     Shape,
     maximum,
     static,
+    summed,
 )
 from hlo2trt_plan.sizes.intervals import Interval
 
@@ -141,7 +142,7 @@ class Concatenate(Kind, name="stablehlo.concatenate"):
     axis: int
 
     def result_type(self, *parts: Value) -> TensorType:
-        length = sum(part.shape[self.axis] for part in parts)
+        length = summed(part.shape[self.axis] for part in parts)
         return TensorType(replaced(parts[0].shape, self.axis, length), parts[0].dtype)
 
     def evaluate(self, op: Op, *parts: Array) -> Array:
