@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 from hlo2trt_plan.limits import Limits
-from tests.harness import bf16, f32, i32, normal, small
+from tests.harness import bf16, f32, i32, normal, plan_of, small
 from tests.rewrites.trials import assert_right, case, table, varying
 
 X, N = f32([-2.5, 0.3, -0.0, 300.7, np.nan]), i32([-7, 7, 0, -(2**31), 5])
@@ -114,6 +114,14 @@ test_memory = table(
         "a copy of what is read once": of_constants(lambda: staged(LARGE).T.ravel()),
     }
 )
+
+
+def test_a_vast_repetition_is_left_to_the_engine():
+    def repeated(rows):
+        return jnp.broadcast_to(staged(M[0]), (rows, 2**15, 4))
+
+    assert "reduce" not in plan_of(lambda: repeated(1).sum()).module
+    assert "reduce" in plan_of(lambda: repeated(2**14).sum()).module
 
 
 @pytest.mark.slow

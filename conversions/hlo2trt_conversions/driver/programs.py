@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hlo2trt.errors import InvalidModuleError, UnsupportedError
 from hlo2trt_conversions.driver import checking
+from hlo2trt_conversions.driver.constants import require_foldable
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_plan.entries.selection import keeps_weights_outside
 from hlo2trt_plan.graph.types import I4
@@ -32,6 +33,7 @@ def _optimised(source: Source, measure: Measure | None) -> Program:
     if not source.module.main.results:
         raise InvalidModuleError(f"The function {source.module.entry} returns nothing.")
     program = optimise(source.module, source.options, source.limits, measure=measure)
+    require_foldable(program.graph.body, source.limits)
     checking.require_known_outputs(source.options, program.output_names)
     return program
 

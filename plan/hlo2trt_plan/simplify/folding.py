@@ -10,7 +10,12 @@ from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import BOOL, Array, bit_width, is_float
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
-from hlo2trt_plan.sizes.expressions import static
+from hlo2trt_plan.sizes.expressions import bounds, static
+
+_MOST_REPEATED = 2**30
+"""A broadcast takes no memory, but reading a vast one would take hours."""
+_MOST_COPIED_BYTES = 2**24
+"""Of a part that is joined to itself, which doubles a constant with each op."""
 
 
 def known(value: Value) -> Array | None:
@@ -30,6 +35,8 @@ def fold(op: Op) -> Value | None:
     shape = static(op.result.shape)
     if len(op.results) != 1 or shape is None or _would_grow(op, arrays, math.prod(shape)):
         return None
+    if max(map(_repeated_elements, op.operands), default=0) > _MOST_REPEATED:
+        return None
     with np.errstate(all="ignore"):
         found = op.kind.evaluate(op, *arrays)
     names = (x.weight for x in op.operands)
@@ -43,10 +50,17 @@ def _would_grow(op: Op, arrays: Sequence[Array], size: int) -> bool:
         return not stored or (op.is_a(o.Reshape) and _copies_a_shared_weight(op, arrays[0]))
     if op.is_a(o.Convert) and is_float(dtype) and _is_quantized_weight(arrays[0]):
         return True
-    allowed = sum(stored) if op.is_a(o.Concatenate) else max(stored, default=0)
+    allowed = max(stored, default=0)
+    if op.is_a(o.Concatenate):
+        distinct = sum(x.array.nbytes for x in {*op.operands} if x.array is not None)
+        allowed = min(sum(stored), distinct + _MOST_COPIED_BYTES)
     return size > emit.SMALL and size * dtype.itemsize > min(
         allowed, active.get().limits.folded_bytes
     )
+
+
+def _repeated_elements(x: Value) -> int:
+    return bounds(x.type.size).lo if x.made_by(o.Broadcast) else 0
 
 
 def _is_quantized_weight(array: Array) -> bool:
