@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from hlo2trt.terminal import visible
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -44,11 +46,11 @@ def reporting(progress: OnProgress | bool, *, show_log: bool = False) -> Iterato
             nonlocal step, task
             if now.step != step:
                 bar.remove_task(task)
-                step, task = now.step, bar.add_task(now.step, total=now.total_bytes)
+                step, task = now.step, bar.add_task(visible(now.step), total=now.total_bytes)
                 if not console.is_terminal:
-                    console.print(f"{step}...")
+                    console.print(f"{visible(step)}...")
             bar.update(task, completed=now.done_bytes, total=now.total_bytes)
             if show_log and now.log:
-                console.print(now.log.rstrip("\n"))
+                console.print(visible(now.log.rstrip("\n")))
 
         yield show

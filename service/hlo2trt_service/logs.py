@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from hlo2trt.terminal import visible
+
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 build_id: ContextVar[str | None] = ContextVar("build_id", default=None)
 
@@ -39,7 +41,8 @@ class _Formatter(logging.Formatter):
         if self._as_json:
             return json.dumps(head | rest | trace)
         pairs = (f"{key}={json.dumps(value)}" for key, value in rest.items())
-        return "\n".join([" ".join([*head.values(), *pairs]), *trace.values()])
+        line = visible(" ".join([*head.values(), *pairs]), kept="")
+        return "\n".join([line, *map(visible, trace.values())])
 
 
 def configure(level: str, log_format: str) -> None:

@@ -12,6 +12,7 @@ import hlo2trt_plan
 import hlo2trt_service
 from hlo2trt.builds import Stage
 from hlo2trt.errors import Problem
+from hlo2trt.terminal import visible
 
 MAX_LOG_CHARACTERS = 2**22
 
@@ -63,4 +64,4 @@ class Journal:
         return problem.model_copy(update={"detail": detail, "causes": causes})
 
     def _clean(self, text: str) -> str:
-        return self._paths.sub("", text).replace("\0", "")
+        return visible(self._paths.sub("", text))

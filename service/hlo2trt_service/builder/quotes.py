@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 
 from hlo2trt.errors import Cause, Problem
+from hlo2trt.terminal import visible
 from hlo2trt_plan.stablehlo import wire
 from hlo2trt_service.builder.messages import Task
 
@@ -31,5 +32,5 @@ def _quote(causes: list[Cause], module: Path) -> None:
 
 
 def _shortened(line: bytes) -> str:
-    text = line[:MAX_LINE_BYTES].decode("utf-8-sig", "replace").replace("\0", " ").rstrip()
+    text = visible(line[:MAX_LINE_BYTES].decode("utf-8-sig", "replace").rstrip())
     return f"{text}…" if len(line) > MAX_LINE_BYTES else text

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hlo2trt.errors import Error
+from hlo2trt.terminal import visible
 from hlo2trt.version import __version__
 from hlo2trt_service.cli import building, bundles, daemons, kernels
 from hlo2trt_service.cli.exits import exit_code
@@ -48,9 +49,9 @@ def main() -> None:
     try:
         app()
     except Error as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(visible(f"error: {error}"), file=sys.stderr)
         sys.exit(exit_code(error))
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror}", file=sys.stderr)
+        print(visible(f"error: {place}{error.strerror}"), file=sys.stderr)
         sys.exit(1)

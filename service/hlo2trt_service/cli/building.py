@@ -111,7 +111,7 @@ def build(
                         summary.list_kernels(
                             lambda x: roofline.estimated(here.kernels(x), kernels_gpu)
                         )
-    print(summary.model_dump_json(indent=2) if as_json else describe.build(summary))
+    print(describe.as_json(summary) if as_json else describe.build(summary))
     for listed in [summary.kernels, *summary.more_kernels] if not as_json else ():
         if listed:
             print(f"\n{kernels.as_text(listed, verbose)}")
@@ -137,7 +137,7 @@ def plan(
         else:
             with local.run("plan", modules, options, report, weights=weights or ()) as built:
                 found = built.plan
-    print(found.model_dump_json(indent=2) if as_json else describe.plan(found, verbose))
+    print(describe.as_json(found) if as_json else describe.plan(found, verbose))
 
 
 def _asks_for_a_bundle(options: Options) -> bool:

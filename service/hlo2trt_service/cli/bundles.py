@@ -14,6 +14,7 @@ from hlo2trt.files import replacing
 from hlo2trt.runner import Session
 from hlo2trt.runner.loading import SIMULATED
 from hlo2trt.swapping import swap_weights
+from hlo2trt.terminal import visible
 from hlo2trt_service.cli import describe, flags
 from hlo2trt_service.cli.exits import problem_as_json
 
@@ -87,9 +88,8 @@ def run(
     after = session.get_state(only=[use.state for use in chosen.state])
     with replacing(output) as file:
         write_npz(file, {key: x for key, x in earlier.items() if key in every} | after | results)
-    for name, result in results.items():
-        print(f"{name}: {result.dtype}{list(result.shape)}")
-    print(f"Wrote {output}.{f' {SIMULATED}' * simulate}")
+    lines = [f"{name}: {x.dtype}{list(x.shape)}" for name, x in results.items()]
+    print(describe.harmless([*lines, f"Wrote {output}.{f' {SIMULATED}' * simulate}"]))
 
 
 def swap(
@@ -103,7 +103,7 @@ def swap(
     """Put other weights into a bundle that stores them outside its engines. Needs no GPU."""
     with problem_as_json(as_json):
         swap_weights(_open(bundle), weights, output)
-    print(json.dumps({"output": str(output)}) if as_json else f"Wrote {output}.")
+    print(json.dumps({"output": str(output)}) if as_json else visible(f"Wrote {output}."))
 
 
 def _open(path: Path) -> Bundle:

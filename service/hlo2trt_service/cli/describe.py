@@ -11,6 +11,7 @@ from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Entry, Manifest, Target, TensorSpec, if_used, is_one_engine, is_stored
 from hlo2trt.options import Options
 from hlo2trt.report import Check, OutputCheck, Plan, PlannedSegment
+from hlo2trt.terminal import visible
 
 _RUNTIMES = {"tensorrt-rtx": "TensorRT for RTX", "tensorrt": "TensorRT"}
 
@@ -56,7 +57,7 @@ def build(summary: Summary) -> str:
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
     wrote = f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."
     lines = [*_warnings(summary.warnings), *checks(summary.checks), *_graphs(summary.graphs)]
-    return f"{wrote}\n{harmless(lines)}".strip()
+    return harmless([wrote, *lines]).strip()
 
 
 def _warnings(found: Sequence[str]) -> Iterator[str]:
@@ -244,6 +245,9 @@ def _tensor(spec: TensorSpec) -> str:
 
 
 def harmless(lines: Sequence[str]) -> str:
-    """Names come from files that others wrote, and must not steer a terminal."""
-    text = "\n".join(lines)
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return visible("\n".join(lines))
+
+
+def as_json(found: BaseModel) -> str:
+    """JSON need not escape the controls beyond ASCII, which steer a terminal too."""
+    return found.model_dump_json(indent=2, ensure_ascii=True)

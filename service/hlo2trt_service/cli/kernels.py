@@ -8,8 +8,7 @@ from pydantic import ByteSize
 
 from hlo2trt.client import Client
 from hlo2trt.kernels import KernelReport
-from hlo2trt_service.cli import flags
-from hlo2trt_service.cli.describe import harmless
+from hlo2trt_service.cli import describe, flags
 from hlo2trt_service.cli.exits import problem_as_json
 
 _MOST_LINES, _MOST_ADVICE, _BAR = 15, 10, 20
@@ -33,7 +32,7 @@ def kernels(
         Client(server, retry_seconds=flags.RETRY_SECONDS) as client,
     ):
         report = client.get_kernels(build, gpu, entry=entry)
-    print(report.model_dump_json(indent=2) if as_json else as_text(report, verbose))
+    print(describe.as_json(report) if as_json else as_text(report, verbose))
 
 
 def as_text(report: KernelReport, verbose: bool) -> str:
@@ -50,7 +49,7 @@ def as_text(report: KernelReport, verbose: bool) -> str:
         lines += ["", "Advice:", *_first(advice, None if verbose else _MOST_ADVICE)]
     if verbose:
         lines += ["", "Kernels in run order:", *_kernels(report)]
-    return harmless(lines)
+    return describe.harmless(lines)
 
 
 def _estimate(report: KernelReport, most: int | None) -> Iterator[str]:
