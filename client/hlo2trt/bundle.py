@@ -13,6 +13,7 @@ from typing import IO, Any
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from hlo2trt import formats
 from hlo2trt.arrays import open_entry
 from hlo2trt.errors import InvalidBundleError
 from hlo2trt.files import CHUNK_BYTES, StrPath
@@ -109,7 +110,10 @@ class Bundle:
         except (FileNotFoundError, KeyError) as error:
             raise self._invalid(f"it has no {name}") from error
         except _DAMAGE as error:
-            raise self._invalid(f"it is damaged, or not a bundle's zip file ({error})") from error
+            head = formats.head_of(self.path) if self.path.is_file() else formats.ZIP_START
+            other = formats.mistaken(head, expected=formats.ZIP)
+            fault = other or f"damaged, or not a bundle's zip file ({error})"
+            raise self._invalid(f"it is {fault}") from error
         except OSError as error:
             raise self._invalid(str(error)) from error
 

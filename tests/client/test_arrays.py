@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from hlo2trt.arrays import read_npz, write_npz
+from hlo2trt.arrays import read_npz, typed, write_npz
 from hlo2trt.errors import InvalidInputError, LimitExceededError
 
 
@@ -70,3 +70,11 @@ def test_damage_is_reported_or_harmless(save, tmp_path):
         except (InvalidInputError, LimitExceededError):
             continue
         assert all(array.tolist() == [0, 1, 2, 3] for array in found.values())
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int4"])
+def test_what_numpy_saves_of_small_types_is_read(save, dtype):
+    for array in np.array([[1, -2, 3], [4, 6, -8]]).astype(dtype).T, np.array(2).astype(dtype):
+        found = typed(read_npz(saved(save, x=array))["x"], dtype)
+        assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())

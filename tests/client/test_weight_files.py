@@ -89,3 +89,14 @@ def test_half_precision_widens_but_nothing_narrows_to_f16():
     assert files.fitted("b", B, "b", "float32", [4]).dtype == np.float32
     with pytest.raises(InvalidWeightsError, match="but a is float16"):
         files.fitted("a", A, "a", "float16", [2, 3])
+
+
+def test_raw_bytes_fit_only_the_types_that_they_can_be():
+    values = np.array([1, -2])
+    pairs, singles = values.astype("bfloat16").view("V2"), values.astype("int4").view("V1")
+    for raw, dtype in (pairs, "bfloat16"), (pairs, "float32"), (singles, "int4"):
+        found = files.fitted("w", raw, "x", dtype, [2])
+        assert (found.dtype.name, found.tolist()) == (dtype, [1, -2])
+    for raw, dtype in (pairs, "float16"), (pairs, "int16"), (singles, "int8"), (singles, "float32"):
+        with pytest.raises(InvalidWeightsError, match=f"is (bfloat16|raw fp8).* is {dtype}"):
+            files.fitted("w", raw, "x", dtype, [2])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hlo2trt.manifest import Manifest
-from hlo2trt.runner import layouts, nesting
+from hlo2trt.runner import layouts
 from hlo2trt.runner.dlpack import DeviceArray
-from hlo2trt.runner.values import Value, accept
+from hlo2trt.runner.values import Value
 from hlo2trt.runner.walk import Executor, Walk
 
 
@@ -34,13 +34,9 @@ class Model:
 
     def __call__(self, /, *arrays: object, **named: object) -> list[Any]:
         """The outputs in order: NumPy arrays, or DLPack ones on the GPU if an input is there."""
-        walk, specs = self._walk, self.entry.inputs
-        given = nesting.by_name(specs, arrays, named)
-        values = {spec.name: accept(given[spec.name], spec) for spec in specs}
-        device = device_of(values.values())
-        for spec in specs:
-            if state := walk.reads.get(spec.name):
-                values[spec.name] = layouts.to_held(state, values[spec.name])
+        walk = self._walk
+        given = walk.accepted(arrays, named)
+        values, device = walk.held(given), device_of(given.values())
         outputs = walk.run(values, walk.admit(values))
         outputs |= {name: layouts.from_held(x, outputs[name]) for name, x in walk.writes.items()}
         return [placed(output, device) for output in outputs.values()]

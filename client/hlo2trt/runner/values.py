@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from hlo2trt.arrays import type_name, typed
 from hlo2trt.errors import InvalidBundleError, InvalidInputError
 from hlo2trt.manifest import TensorSpec
 from hlo2trt.runner.dlpack import DeviceArray, borrow, is_on_gpu
@@ -27,7 +28,7 @@ def cast(value: Value, dtype_name: str) -> Value:
     if value.dtype == dtype:
         return value
     with np.errstate(over="ignore"):  # A float64 past float32's range becomes infinite.
-        return np.asarray(value).astype(dtype)
+        return typed(np.asarray(value), dtype).astype(dtype)
 
 
 def to_pairs(value: Value) -> Value:
@@ -51,16 +52,14 @@ def accept(given: object, spec: TensorSpec) -> Value:
     if isinstance(given, int | float | complex | list | tuple) and not hasattr(given, "dtype"):
         return _from_python(given, spec)
     value = _as_value(given)
+    value = typed(value, dtype) if isinstance(value, np.ndarray) else value
     if value.dtype == dtype:
         return value
-    # The next two are how these types travel in an .npz file.
-    if value.dtype == np.float32 and dtype == ml_dtypes.bfloat16:
+    if value.dtype == np.float32 and dtype == ml_dtypes.bfloat16:  # as it travels in an .npz
         return cast(value, spec.dtype)
-    if dtype.type.__module__ == "ml_dtypes" and value.dtype == np.dtype(f"V{dtype.itemsize}"):
-        return np.asarray(value).view(dtype)
     if not value.dtype.isnative and value.dtype.newbyteorder() == dtype:
         return cast(value, spec.dtype)
-    raise InvalidInputError(f"{spec.name} must be {spec.dtype}, not {value.dtype}.")
+    raise InvalidInputError(f"{spec.name} must be {spec.dtype}, not {type_name(value.dtype)}.")
 
 
 def _as_value(given: Any) -> Value:

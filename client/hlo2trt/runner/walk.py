@@ -7,7 +7,7 @@ import numpy as np
 
 from hlo2trt.errors import Error, InvalidBundleError, InvalidInputError
 from hlo2trt.manifest import Entry, Manifest, Segment, SegmentInput, TensorSpec
-from hlo2trt.runner import layouts
+from hlo2trt.runner.intake import Intake
 from hlo2trt.runner.sizes import Sizes, spell
 from hlo2trt.runner.values import Value, cast, from_pairs, to_pairs
 
@@ -18,7 +18,7 @@ An array under an output's name is memory to write it to: a must if it is also a
 """
 
 
-class Walk:
+class Walk(Intake):
     """State comes and goes in the layout that segments take, and may be overwritten."""
 
     def __init__(
@@ -29,32 +29,9 @@ class Walk:
         weights: Mapping[str, Value],
     ) -> None:
         _check_wiring(manifest, entry, weights)
-        self.entry, self._weights = entry, weights
+        super().__init__(manifest, entry)
+        self._weights = weights
         self._steps = [(manifest.segments[at], executors[at]) for at in entry.segments]
-        by_name = {state.name: state for state in manifest.state}
-        self.reads = {use.input: by_name[use.state] for use in entry.state if use.input}
-        self.writes = {use.output: by_name[use.state] for use in entry.state if use.output}
-        self.inputs = [layouts.held_spec(x, self.reads.get(x.name)) for x in entry.inputs]
-
-    def measure(self, values: Mapping[str, Value]) -> Sizes:
-        """The sizes that these inputs tell, of which there may be only some."""
-        sizes = Sizes(self.entry)
-        for spec in (spec for spec in self.inputs if spec.name in values):
-            if len(shape := values[spec.name].shape) != len(spec.shape):
-                raise InvalidInputError(
-                    f"{spec.name} has shape {list(shape)} instead of {spell(spec.shape)}."
-                )
-            sizes.read(spec, values[spec.name])
-        return sizes
-
-    def admit(self, values: Mapping[str, Value]) -> Sizes:
-        """Raises unless the entry takes these inputs."""
-        sizes = self.measure(values)
-        for spec in self.inputs:
-            if mismatch := sizes.mismatch(spec, values[spec.name]):
-                raise InvalidInputError(mismatch)
-        sizes.check()
-        return sizes
 
     def run(
         self, inputs: Mapping[str, Value], sizes: Sizes, spare: Mapping[str, Value] = {}

@@ -11,7 +11,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from hlo2trt.arrays import read_npz
+from hlo2trt import formats
+from hlo2trt.arrays import read_npz, type_name, typed
 from hlo2trt.errors import InvalidInputError, InvalidWeightsError, LimitExceededError
 from hlo2trt.files import Content
 from hlo2trt.weights import safetensors
@@ -100,26 +101,28 @@ def read(paths: Sequence[Path], most_bytes: int = 2**63) -> dict[str, Array]:
 
 
 def _arrays(path: Path, most_bytes: int) -> dict[str, Array]:
-    with path.open("rb") as file:
-        start = file.read(4)
+    head = formats.head_of(path)
     try:
-        if start in (b"PK\3\4", b"PK\5\6"):
+        if head.startswith((b"PK\3\4", b"PK\5\6")):
             return read_npz(path, most_bytes)
         if path.stat().st_size > most_bytes:
             raise LimitExceededError(f"The weights are over {most_bytes} bytes.")
         return safetensors.views(np.memmap(path, np.uint8, "r").data)
     except (ValueError, InvalidInputError) as error:
-        raise InvalidWeightsError(f"The weights are neither safetensors nor npz: {error}") from None
+        other = formats.mistaken(head, formats.ZIP if head[:2] == b"PK" else formats.SAFETENSORS)
+        cause = f"the file is {other}." if other else error
+        raise InvalidWeightsError(f"The weights are neither safetensors nor npz: {cause}") from None
 
 
 def fitted(key: str, array: Array, argument: str, dtype: str, shape: Sequence[int]) -> Array:
     """The weight in its argument's type. A size of -1 takes any."""
+    array = typed(array, dtype)
     travels = dtype == "bfloat16" and array.dtype == np.float32  # as it must in an npz
     widens = dtype == "float32" and array.dtype in _HALVES
     fits = array.ndim == len(shape) and all(a in (b, -1) for a, b in zip(shape, array.shape))
     if not fits or not (array.dtype.name == dtype or travels or widens):
         raise InvalidWeightsError(
-            f"The weight {key[:200]} is {array.dtype}{list(array.shape)}, but "
+            f"The weight {key[:200]} is {type_name(array.dtype)}{list(array.shape)}, but "
             f"{argument} is {dtype}{list(shape)}."
         )
     return array.astype(dtype, copy=False)
