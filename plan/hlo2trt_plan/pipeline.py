@@ -8,6 +8,7 @@ from hlo2trt.errors import InvalidOptionsError
 from hlo2trt.options import Names, Options, Printed
 from hlo2trt_plan.analysis.bounds import Input, InputBounds
 from hlo2trt_plan.analysis.graph import Graph
+from hlo2trt_plan.entries.forcing import forced_names
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.module import Module
 from hlo2trt_plan.graph.printing import as_text, module_as_text
@@ -106,10 +107,6 @@ def optimise(
             in_half(graph, options, Keeping(options.keep_fp32, peaks, of_complex), limits), limits
         )
     return replace(program, graph=after("precision", graph))
-
-
-def forced_names(options: Options) -> list[str]:
-    return [name if "." in name else f"stablehlo.{name}" for name in options.force_fallback]
 
 
 def is_printed(stage: Printed, options: Options) -> bool:

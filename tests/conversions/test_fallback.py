@@ -1,17 +1,16 @@
 """What `xla` segments must not lose of f64 and complex numbers."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
+from hlo2trt.errors import InvalidOptionsError
 from tests.harness import (
     assert_matches_xla,
     assert_same,
     build,
     every_pair,
-    normal,
     one_op,
     plan_of,
     read,
@@ -56,7 +55,46 @@ def test_the_imaginary_part_breaks_ties_in_a_reduction(name, expected):
     assert build(read(text)).model(TIED[:3], np.array(1, np.complex64))[0] == expected
 
 
+HOLDING = """
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = stablehlo.composite "my.magnitude" %x {decomposition = @f} : (tensor<4xf32>) -> tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+func.func private @f(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = stablehlo.custom_call @Sharding(%x) : (tensor<4xf32>) -> tensor<4xf32>
+  %z = stablehlo.abs %y : tensor<4xf32>
+  return %z : tensor<4xf32>
+}
+func.func private @unused() {
+  "my.own"() : () -> ()
+  return
+}"""
+
+
 def test_a_name_that_forces_nothing_gets_a_note():
-    plan = plan_of(jax.nn.softmax, normal(2, 4), force_fallback=["softmax", "exponential"])
+    plan = plan_of(HOLDING, force_fallback=["sort", "abs"])
     told = [note.message for note in plan.notes]
-    assert told == ["force_fallback names stablehlo.softmax, but no op has that name."]
+    assert told == ["force_fallback names stablehlo.sort, but no op has that name."]
+
+
+def test_real_ops_and_what_the_module_holds_may_be_named():
+    real = ["chlo.erf", "hlo2trt.softmax", "mhlo.sort", "tuple", "ml_program.global_load"]
+    plan = plan_of(HOLDING, force_fallback=[*real, "my.magnitude", "my.own", "Sharding"])
+    assert [segment.backend for segment in plan.segments] == ["tensorrt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "nearest"),
+    [
+        ("srot", "stablehlo.sort"),
+        ("stablehlo.dot_genral", "stablehlo.dot_general"),
+        ("stablehl.abs", "stablehlo.abs"),
+        ("FFT", "stablehlo.fft"),
+        ("softmax", "hlo2trt.softmax"),
+        ("my.magnitud", "my.magnitude"),
+        ("", r"\S+"),
+    ],
+)
+def test_a_misspelt_name_is_refused_with_the_nearest(name, nearest):
+    with pytest.raises(InvalidOptionsError, match=f"'{name}', .* nearest name is {nearest}.$"):
+        read(HOLDING, force_fallback=["abs", name])

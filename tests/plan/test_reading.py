@@ -85,6 +85,9 @@ def test_damage_is_an_error_that_says_what_to_send(form):
         (WITH_RESOURCE.encode("utf-16"), "UTF-16"),
         (bytes(range(130, 255)), "binary"),
         (gzip.compress(WITH_RESOURCE.encode())[:-20], "compressed module is damaged"),
+        (zstandard.compress(WITH_RESOURCE.encode())[:-20], "cut short"),
+        (zstandard.compress(WITH_RESOURCE.encode())[:4], "cut short"),
+        (zstandard.compress(b"// a comment\n") + b"more", "compressed module is damaged"),
         (b"module {}", "no function"),
         (WITH_RESOURCE.partition("{-#")[0].encode(), "weights weights are not in the module"),
     ],
@@ -92,6 +95,12 @@ def test_damage_is_an_error_that_says_what_to_send(form):
 def test_what_is_not_a_module_is_named(upload, said):
     with pytest.raises(InvalidModuleError, match=said):
         read(upload)
+
+
+def test_zstd_in_several_frames():
+    skipped = b"\x50\x2a\x4d\x18\1\0\0\0!"
+    frames = [zstandard.compress(line) for line in WITH_RESOURCE.encode().splitlines(True)]
+    assert read(b"".join([skipped, *frames])).module.text == WITH_RESOURCE
 
 
 def test_errors_and_ops_keep_their_line_and_column():

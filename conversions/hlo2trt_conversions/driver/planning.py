@@ -9,11 +9,11 @@ from hlo2trt.options import Options
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.network.backends import Backend
 from hlo2trt_plan.analysis.facts import Facts
+from hlo2trt_plan.entries.forcing import forced_names
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Origin
 from hlo2trt_plan.graph.types import F32
 from hlo2trt_plan.lowering.pairs.pairing import USE_PAIRS
-from hlo2trt_plan.pipeline import forced_names
 from hlo2trt_plan.precision.attention import unfused
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.raising.definitions import DEFINITIONS

@@ -1,7 +1,6 @@
 """A module with its options and weights: what every entry of the compiler starts from."""
 
 import hashlib
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -15,6 +14,7 @@ from hlo2trt.report import Argument
 from hlo2trt.weights import files
 from hlo2trt_plan.analysis.bounds import dim_names
 from hlo2trt_plan.entries.definitions import define_custom_calls
+from hlo2trt_plan.entries.forcing import require_real_ops
 from hlo2trt_plan.entries.selection import choose, keeps_weights_outside
 from hlo2trt_plan.entries.state import Side
 from hlo2trt_plan.graph.module import Annotations, Global, Module, Written, written
@@ -62,15 +62,16 @@ def read(
     more_modules: Sequence[tuple[str, Path]] = (),
 ) -> Source:
     names, paths = zip((name, module), *more_modules)
-    paths = tuple(_unpacked(path, scratch, limits) for path in paths)
+    paths = tuple(wire.decompressed(path, scratch, limits.decompressed_bytes) for path in paths)
 
     def read_entry(upload: int, entry: str | None, preferred: str | None) -> Module:
         settings: dict[str, Any] = {"entry": entry, "preferred": preferred, "limits": limits}
-        found = reader.read(paths[upload], scratch=scratch, name=names[upload], **settings)
+        found = reader.read(paths[upload], name=names[upload], **settings)
         define_custom_calls(found, options, limits)
         return found
 
     chosen = choose(names, read_entry, options, files.read(weights, limits.decompressed_bytes))
+    require_real_ops(options, [each.side.module for each in chosen])
     needs_runner = (
         bool(options.entries or more_modules)
         or keeps_weights_outside(options, 1)
@@ -97,14 +98,6 @@ def read(
             )
         )
     return replace(sources[0], others=sources[1:])
-
-
-def _unpacked(path: Path, scratch: Path, limits: Limits) -> Path:
-    for _ in range(2):  # it may be compressed twice
-        path = wire.decompressed(
-            path, Path(tempfile.mkdtemp(dir=scratch)), limits.decompressed_bytes
-        )
-    return path
 
 
 def signature(source: Source) -> list[Argument]:

@@ -11,6 +11,7 @@ from hlo2trt_conversions.ops.registry import converts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op
 from hlo2trt_plan.graph.types import Array, TensorType
+from hlo2trt_plan.stablehlo import strings
 
 _NUMBERS = "FLOAT16", "FLOAT32", "FLOAT64", "INT8", "INT16", "INT32", "INT64"
 
@@ -43,7 +44,7 @@ def field_data(given: Sequence[tuple[str, Any]], types: Mapping[str, str]) -> di
         if name not in types:
             raise Refusal(f"the plugin has no field {name}, only {', '.join(types) or 'none'}")
         if isinstance(value, str) and types[name] == "CHAR":
-            data[name] = np.frombuffer(value.encode() + b"\0", np.uint8)
+            data[name] = np.frombuffer(strings.original(value) + b"\0", np.uint8)
         elif not isinstance(value, str) and types[name] in _NUMBERS:
             data[name] = np.array(value).astype(types[name].lower())
         if name not in data or (types[name][0] == "I" and data[name].tolist() != [*value]):

@@ -11,6 +11,7 @@ from hlo2trt_plan.analysis.equalities import Equalities
 from hlo2trt_plan.graph.module import Module, Written, written
 from hlo2trt_plan.graph.ssa import Origin, Region, Value
 from hlo2trt_plan.graph.types import UNKNOWN, Array, TensorType
+from hlo2trt_plan.limits import require_holdable
 from hlo2trt_plan.lowering import quantized
 from hlo2trt_plan.lowering.measuring import Measurements
 from hlo2trt_plan.simplify import emit
@@ -60,11 +61,14 @@ class Lowering:
         builder = active.get()
         if self._depth >= builder.limits.nesting:
             raise LimitExceededError(
-                f"Calls and regions nest more than {builder.limits.nesting} deep, or recurse."
+                f"Calls and regions nest more than {builder.limits.nesting} deep, or recurse "
+                "(HLO2TRT_MAX_NESTING)."
             )
         self.op_count += len(region.ops) + 1
         if self.op_count > builder.limits.ops:
-            raise LimitExceededError(f"Inlined, the module has over {builder.limits.ops} ops.")
+            raise LimitExceededError(
+                f"Inlined, the module has over {builder.limits.ops} ops (HLO2TRT_MAX_OPS)."
+            )
         self._depth, caller = self._depth + 1, builder.origin
         self._bind(region.arguments, arguments)
         for op in written(region):
@@ -167,4 +171,5 @@ class Lowering:
         if [x.dtype for x in olds] != [x.dtype for x in lowered]:
             raise self.invalid("has operands or results of the wrong number or type")
         for old, new in zip(olds, lowered):
+            require_holdable(new.shape)
             self.values[old] = self.conform(new, old.shape)

@@ -26,8 +26,9 @@ from hlo2trt_plan.graph.types import (
     is_float,
     is_whole,
 )
+from hlo2trt_plan.limits import Limits, require_holdable
 from hlo2trt_plan.sizes.intervals import Interval
-from hlo2trt_plan.stablehlo import resources
+from hlo2trt_plan.stablehlo import resources, strings
 
 _QUANTIZED = re.compile(
     r"!quant\.uniform<(?P<sign>[iu])(?P<bits>\d+)(?:<(?P<lo>-?\d+):(?P<hi>-?\d+)>)?"
@@ -38,15 +39,18 @@ _LITERAL = re.compile(r"[^\[\](),\s]+")
 _MOST_PRINTED = 2**14
 
 
-def tensor_types(type: Any) -> list[TensorType]:
+def tensor_types(type: Any, limits: Limits = Limits(), depth: int = 0) -> list[TensorType]:
     """One type, or the leaves of a tuple. Scalars are tensors of rank 0."""
+    limits.require_depth(depth, "Tuples")
     if isinstance(type, ir.TupleType):
-        return [leaf for i in range(type.num_types) for leaf in tensor_types(type.get_type(i))]
+        members = map(type.get_type, range(type.num_types))
+        return [leaf for member in members for leaf in tensor_types(member, limits, depth + 1)]
     if future := re.fullmatch(r"!stablehlo\.future<(.*)>", str(type)):
-        return tensor_types(ir.Type.parse(f"tuple<{future[1]}>", type.context))
+        return tensor_types(ir.Type.parse(f"tuple<{future[1]}>", type.context), limits, depth)
     shape: tuple[int, ...] = ()
     if isinstance(type, ir.RankedTensorType):
         shape, type = tuple(max(size, UNKNOWN) for size in type.shape), type.element_type
+        require_holdable(shape)
     name = str(type)
     if name == "!shape.shape":
         return [TensorType((UNKNOWN,), I64)]
@@ -73,17 +77,20 @@ def _quantized(shape: tuple[int, ...], match: re.Match[str]) -> TensorType:
     return TensorType(shape, storage, quantization)
 
 
-def python_value(attr: Any, blob: Callable[[str], memoryview]) -> Any:
+def python_value(
+    attr: Any, blob: Callable[[str], memoryview], limits: Limits = Limits(), depth: int = 0
+) -> Any:
+    limits.require_depth(depth, "Attributes")
     if isinstance(attr, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr | ir.FlatSymbolRefAttr):
         return attr.value
     if isinstance(attr, ir.StringAttr):
-        return attr.value_bytes.decode(errors="surrogateescape")
+        return attr.value
     if isinstance(attr, ir.DenseI64ArrayAttr | ir.DenseI32ArrayAttr | ir.DenseBoolArrayAttr):
         return tuple(attr)
     if isinstance(attr, ir.ArrayAttr):
-        return tuple(python_value(item, blob) for item in attr)
+        return tuple(python_value(item, blob, limits, depth + 1) for item in attr)
     if isinstance(attr, ir.DictAttr):
-        return {item.name: python_value(item.attr, blob) for item in attr}
+        return {item.name: python_value(item.attr, blob, limits, depth + 1) for item in attr}
     if isinstance(attr, ir.DenseElementsAttr):
         return dense_tensor(attr)
     return _of_resource(attr, blob) if resource_key(attr) else Verbatim(str(attr))
@@ -103,7 +110,7 @@ def resource_key(attr: Any) -> str | None:
     match = (
         re.match(r'dense_resource<"?(.*?)"?> : ', str(attr)) if type(attr) is ir.Attribute else None
     )
-    return match[1] if match else None
+    return strings.unescaped(match[1]).decode() if match else None
 
 
 def _of_resource(attr: Any, blob: Callable[[str], memoryview]) -> Array:

@@ -33,6 +33,7 @@ _LOADS, _STORE = (
     ("ml_program.global_load", "ml_program.global_load_const"),
     "ml_program.global_store",
 )
+OPS = "ml_program.global", *_LOADS, _STORE
 
 
 def in_generic_form(text: str) -> str:

@@ -23,7 +23,16 @@ from hlo2trt.errors import (
 from hlo2trt_plan.graph.module import Annotations, Module, Written
 from hlo2trt_plan.graph.ssa import Origin, Region, Value
 from hlo2trt_plan.limits import Limits
-from hlo2trt_plan.stablehlo import annotations, attributes, legacy, program_globals, resources, wire
+from hlo2trt_plan.stablehlo import (
+    annotations,
+    attributes,
+    legacy,
+    nesting,
+    program_globals,
+    resources,
+    strings,
+    wire,
+)
 from hlo2trt_plan.stablehlo.context import new_context
 from hlo2trt_plan.stablehlo.wire import WHAT_TO_SEND, Form
 
@@ -31,26 +40,24 @@ from hlo2trt_plan.stablehlo.wire import WHAT_TO_SEND, Form
 def read(
     path: Path,
     *,
-    scratch: Path,
     name: str = "module",
     entry: str | None = None,
     limits: Limits = Limits(),
     preferred: str | None = None,
 ) -> Module:
-    """`name` stands for the file in locations. Weights stay views of `path` or of `scratch`.
+    """`name` stands for the file in locations. Weights stay views of `path`.
 
     With no `entry`, the function called `preferred` is the entry, unless there is only one.
     """
-    path = wire.decompressed(path, scratch, limits.decompressed_bytes)
     form, reader = wire.form_of(path), Reader(name, limits, str(path))
     reader.preferred = preferred
     if form == Form.TEXT:
-        try:
-            return reader.of_text(path.read_text("utf-8-sig"), entry)
-        except UnicodeDecodeError:
-            raise InvalidModuleError(f"The upload is binary data. {WHAT_TO_SEND}") from None
+        return reader.of_text(path.read_bytes().decode("utf-8-sig", "surrogateescape"), entry)
     if form == Form.BYTECODE:
-        reader.bytecode = _mapped(path)
+        if marked := strings.in_bytecode(mapped := _mapped(path)):
+            reader.bytecode = memoryview(marked)
+            return reader.of_parsed(lambda: ir.Module.parse(marked, reader.context), entry)
+        reader.bytecode = mapped
         return reader.of_parsed(lambda: ir.Module.parseFile(str(path), reader.context), entry)
     if form == Form.PORTABLE_ARTIFACT:
         return reader.of_artifact(path.read_bytes(), entry)
@@ -65,8 +72,10 @@ def _mapped(path: Path) -> memoryview:
 def _of_jax_export(reader: "Reader", path: Path, entry: str | None) -> Module:
     try:
         exported = export.deserialize(_mapped(path))
+    except UnicodeDecodeError:
+        raise wire.not_a_module("a jax.export file whose own names are not UTF-8") from None
     except Exception:  # flatbuffers checks nothing, so damage surfaces as any error at all
-        raise InvalidModuleError(f"The upload is binary data. {WHAT_TO_SEND}") from None
+        raise wire.not_a_module("binary data") from None
     module = reader.of_artifact(exported.mlir_module_serialized, entry)
     if len(platforms := exported.platforms) > 1:
         chosen = platforms.index("cuda") if "cuda" in platforms else 0
@@ -88,10 +97,13 @@ class Reader:
         self._name, self._limits, self._path = name, limits, path
         self._values: dict[Any, list[Value]] = {}
         self._op_count = 0
-        self._types = cache(attributes.tensor_types)
-        self._attribute = cache(lambda attr: attributes.python_value(attr, self._blob))
+        self._types = cache(lambda type: attributes.tensor_types(type, limits))
+        self._attribute = cache(lambda attr: attributes.python_value(attr, self._blob, limits))
 
     def of_text(self, text: str, entry: str | None = None) -> Module:
+        text = strings.in_text(text)
+        nesting.require_shallow(text, self._limits)
+
         def parse() -> Any:
             generic = program_globals.in_generic_form(text) if "ml_program." in text else text
             try:
@@ -107,6 +119,7 @@ class Reader:
         return module
 
     def of_artifact(self, artifact: bytes, entry: str | None) -> Module:
+        artifact = strings.in_bytecode(memoryview(artifact)) or artifact
         return self.of_parsed(
             lambda: stablehlo.deserialize_portable_artifact(self.context, artifact), entry
         )
@@ -176,8 +189,7 @@ class Reader:
             module.result_names += [name] * len(self._types(type))
 
     def _region(self, region: Any, depth: int) -> Region:
-        if depth > self._limits.nesting:
-            raise LimitExceededError(f"Regions nest more than {self._limits.nesting} deep.")
+        self._limits.require_depth(depth, "Regions")
         if len(region.blocks) != 1:
             raise UnsupportedError("A region has several blocks; StableHLO's have one.")
         block = region.blocks[0]
@@ -191,14 +203,16 @@ class Reader:
     def _op(self, source: Any, depth: int) -> Written | None:
         self._op_count += 1
         if self._op_count > self._limits.ops:
-            raise LimitExceededError(f"The module has more than {self._limits.ops} ops.")
+            raise LimitExceededError(
+                f"The module has more than {self._limits.ops} ops (HLO2TRT_MAX_OPS)."
+            )
         name, operands = source.name, self._leaves(source.operands)
         origin = self._origin(name, source.location)
         try:
             types = [self._types(result.type) for result in source.results]
             attrs = self._attributes(source)
-        except UnsupportedError as error:
-            raise UnsupportedError.because(origin.cause(f"{name}: {error}")) from None
+        except (UnsupportedError, LimitExceededError) as error:
+            raise error.because(origin.cause(f"{name}: {error}")) from None
         op, leaves = None, iter(operands)
         if name == "stablehlo.get_tuple_element":
             whole = source.operands[0].type
@@ -230,9 +244,8 @@ class Reader:
             if key := attributes.resource_key(attr):
                 attrs["name"] = key
         if op.name == "stablehlo.custom_call":
-            attrs["printed"] = ", ".join(
-                f"{name} = {given[name]}" for name in given if not _is_sharding(name)
-            )
+            kept = (f"{name} = {given[name]}" for name in given if not _is_sharding(name))
+            attrs["printed"] = strings.as_original(", ".join(kept))
         return attrs
 
     def _origin(self, op: str | None, location: Any) -> Origin:

@@ -1,4 +1,4 @@
-"""Finds tensor data that jaxlib has no accessor for in MLIR bytecode.
+"""Finds tensor data and strings that jaxlib has no accessor for in MLIR bytecode.
 
 The layout is that of mlir.llvm.org/docs/BytecodeFormat.
 """
@@ -12,6 +12,8 @@ _BLOB = 0
 class _Cursor:
     def __init__(self, data: memoryview, start: int, end: int) -> None:
         self.data, self.at, self.end = data, start, end
+        self.header = start
+        """Where its section begins."""
 
     def take(self, count: int) -> memoryview:
         if self.at + count > self.end:
@@ -40,17 +42,17 @@ def blobs(bytecode: memoryview) -> dict[str, memoryview]:
     sections = _sections(_Cursor(bytecode, 4, len(bytecode)))
     if not sections.keys() >= {_STRINGS, _RESOURCES, _RESOURCE_OFFSETS}:
         return {}
-    strings = _strings(sections[_STRINGS])
+    keys = dict(enumerate(strings(bytecode)))
     offsets, found = sections[_RESOURCE_OFFSETS], {}
     offsets.number()  # how many groups belong to no dialect
     while offsets.at < offsets.end:
         offsets.number()  # the group's owner
         for _ in range(offsets.number()):
             key, entry = offsets.number(), sections[_RESOURCES].part(offsets.number())
-            if offsets.take(1)[0] == _BLOB and entry.at < entry.end and key in strings:
+            if offsets.take(1)[0] == _BLOB and entry.at < entry.end and key in keys:
                 alignment, size = entry.number(), entry.number()
                 entry.align(alignment)
-                found[strings[key]] = entry.take(size)
+                found[keys[key].decode(errors="replace")] = entry.take(size)
     return found
 
 
@@ -72,14 +74,29 @@ def _sections(file: _Cursor) -> dict[int, _Cursor]:
         pass
     sections = {}
     while file.at < file.end:
-        header, length = file.take(1)[0], file.number()
+        start, header, length = file.at, file.take(1)[0], file.number()
         if header & 0x80:
             file.align(file.number())
-        sections[header & 0x7F] = file.part(length)
+        sections[header & 0x7F] = section = file.part(length)
+        section.header = start
     return sections
 
 
-def _strings(section: _Cursor) -> dict[int, str]:
+def strings(bytecode: memoryview) -> list[bytes]:
+    section = _sections(_Cursor(bytecode, 4, len(bytecode)))[_STRINGS]
     lengths = [section.number() for _ in range(section.number())]
-    texts = (bytes(section.take(length)[:-1]) for length in reversed(lengths))
-    return {index: text.decode(errors="replace") for index, text in enumerate(texts)}
+    return [bytes(section.take(length)[:-1]) for length in reversed(lengths)]
+
+
+def with_strings(bytecode: memoryview, texts: list[bytes]) -> bytes:
+    """MLIR writes them after the resources, whose alignment therefore stays."""
+    old = _sections(_Cursor(bytecode, 4, len(bytecode)))[_STRINGS]
+    lengths = (len(text) + 1 for text in reversed(texts))
+    new = b"".join([*map(_number, (len(texts), *lengths)), *(text + b"\0" for text in texts)])
+    header = bytes([_STRINGS]) + _number(len(new))
+    return b"".join([bytecode[: old.header], header, new, bytecode[old.end :]])
+
+
+def _number(value: int) -> bytes:
+    """A varint in its longest form."""
+    return b"\0" + value.to_bytes(8, "little")

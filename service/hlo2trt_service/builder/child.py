@@ -32,6 +32,8 @@ from hlo2trt_service.builder.quotes import with_source_lines
 
 STACK_BYTES = 512 * 2**20
 """MLIR and TensorRT recurse once for each op of a chain."""
+FRAMES_FOR_A_LEVEL = 32
+"""Python recurses for each level of nesting, of which the limit may allow many."""
 
 Send = Callable[[Message], None]
 
@@ -54,6 +56,7 @@ def main(parent: int, messages: int, output: int) -> NoReturn:
 
         channel = socket.socket(fileno=messages)
         task = Task.model_validate_json(channel.makefile("rb").readline())
+        sys.setrecursionlimit(FRAMES_FOR_A_LEVEL * task.limits.nesting + sys.getrecursionlimit())
         turn = threading.Lock()
 
         def send(message: Message) -> None:

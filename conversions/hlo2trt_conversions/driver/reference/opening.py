@@ -15,7 +15,7 @@ from hlo2trt_conversions.driver.reference import mlir
 from hlo2trt_conversions.driver.reference.requests import NoReferenceError, Upload
 from hlo2trt_conversions.driver.reference.spec import hold_to_the_spec
 from hlo2trt_plan.graph.types import Array
-from hlo2trt_plan.stablehlo import attributes, legacy, resources
+from hlo2trt_plan.stablehlo import attributes, legacy, resources, strings
 from hlo2trt_plan.stablehlo.context import new_context
 from hlo2trt_plan.stablehlo.wire import Form
 
@@ -68,11 +68,13 @@ def bytecode(module: Any) -> memoryview:
 
 
 def _parsed(data: bytes, form: Form) -> Any:
+    if form != Form.TEXT:
+        data = strings.in_bytecode(memoryview(data)) or data
     if form in (Form.PORTABLE_ARTIFACT, Form.JAX_EXPORT):
         return stablehlo.deserialize_portable_artifact(new_context(), data)
     if form == Form.BYTECODE:
         return ir.Module.parse(data, new_context())
-    text = data.decode("utf-8-sig")
+    text = strings.in_text(data.decode("utf-8-sig", "surrogateescape"))
     try:
         return ir.Module.parse(text, new_context())
     except ir.MLIRError:
