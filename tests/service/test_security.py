@@ -155,3 +155,33 @@ LARGE = np.zeros(2**20, np.float32)
 def test_input_past_a_limit_is_refused(strict, files):
     reply = strict.http.post("/v1/engines", files={k: (k, v) for k, v in files.items()})
     assert (reply.status_code, reply.json()["code"]) == (413, "limit_exceeded"), reply.text
+
+
+def computing(*ops, type="tensor<1024x1024xf32>"):
+    return "\n".join([f"func.func @main() -> {type} {{", *ops, f"return %y : {type} }}"])
+
+
+VAST = "tensor<1000000000x1000000000xbf16>"
+NAMED = {
+    "2^40": {"module": computing(f"%y = stablehlo.constant dense<1.0> : {VAST}", type=VAST)},
+    "HLO2TRT_MAX_NESTING": {"module": "module attributes {a = " + "[" * 10**6},
+    "HLO2TRT_MAX_FOLDED_BYTES": {
+        "module": computing(
+            "%rows = stablehlo.iota dim = 0 : tensor<1024x1024xf32>",
+            "%columns = stablehlo.iota dim = 1 : tensor<1024x1024xf32>",
+            "%y = stablehlo.add %rows, %columns : tensor<1024x1024xf32>",
+        )
+    },
+    "HLO2TRT_MAX_SAMPLE_SECONDS": {
+        "module": SPINNING.replace("multiply %i", "subtract %one"),  # XLA drops a loop that is idle
+        "samples": [npz(in0=np.int64(2))],
+        "options": {"force_fallback": ["while"]},
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", NAMED)
+def test_the_limit_is_named(strict, limit):
+    error = strict.build(**NAMED[limit])["error"]
+    assert error["code"] == "limit_exceeded" and limit in error["detail"]

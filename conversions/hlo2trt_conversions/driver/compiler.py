@@ -148,6 +148,8 @@ def compile(
         for each, own in zip(sources, loaders)
     ]
     found, store = programs.prepared(source, measures)
+    for each, program, own in zip(sources, found, loaders):
+        checking.screen(each, program, own)
     build = partial(build_program, folder, single_engine, on_stage, timing_cache)
     built: list[Built] = []
     for each, program in zip(sources, found):

@@ -5,6 +5,7 @@ from hlo2trt_conversions.driver.checking.gates import is_asked_for, require_know
 from hlo2trt_conversions.driver.checking.routing import Loaders, routed
 from hlo2trt_conversions.driver.checking.running import Arrays, in_xla, run_sample, simulated
 from hlo2trt_conversions.driver.checking.samples import Sample, random_samples
+from hlo2trt_conversions.driver.checking.screening import screen
 
 __all__ = [
     "Arrays",
@@ -17,5 +18,6 @@ __all__ = [
     "require_known_outputs",
     "routed",
     "run_sample",
+    "screen",
     "simulated",
 ]

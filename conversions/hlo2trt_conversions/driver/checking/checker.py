@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hlo2trt.arrays import typed
 from hlo2trt.errors import Error, InvalidInputError, LimitExceededError, UnsupportedError
 from hlo2trt.report import Check, Verdict
 from hlo2trt_conversions.driver import planning
@@ -54,7 +55,9 @@ class Checker:
                 raise
             self._too_slow = error if isinstance(error, LimitExceededError) else None
             return _concluded(check, "inconclusive", f"The plan could not run: {error}"), {}
-        expected = {name: arrays[name] for name in program.output_names if name in arrays}
+        expected = {
+            name: typed(arrays[name], x.dtype) for name, x in outputs.items() if name in arrays
+        }
         if not (expected or gates.is_asked_for(self._source.options)):
             return check, outputs
         check.reference = "sample" if expected else "xla"

@@ -88,8 +88,6 @@ class Judge:
         if got.shape != want.shape:
             detail = f"{name} has shape {list(got.shape)}; expected {list(want.shape)}."
             return OutputCheck(name=name, verdict="failed", detail=detail)
-        if want.dtype.kind == "V" and want.dtype.type is np.void:  # as small types are in an .npz
-            want = want.view(got.dtype)
         same = figures.close(got, want)
         if self._half and not self._expected and name in self._wide:
             want = np.where(same & ~np.isfinite(figures.wide(want)), want, self._wide[name])

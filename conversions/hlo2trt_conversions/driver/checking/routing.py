@@ -1,13 +1,14 @@
 """Finds the program that each of the caller's samples is for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from hlo2trt.arrays import read_npz
-from hlo2trt.errors import InvalidInputError
+from hlo2trt.errors import CheckFailedError, InvalidInputError
 from hlo2trt_conversions.driver.checking.running import Arrays
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_plan.entries.ports import Port
@@ -20,12 +21,25 @@ Loaders = dict[int, Callable[[], Arrays]]
 
 def routed(source: Source, samples: Sequence[Path]) -> list[Loaders]:
     """A sample's keys start with `entry/`, or else its names and shapes fit just one program."""
-    sources, most = source.every, source.limits.decompressed_bytes
+    sources = source.every
     found: list[Loaders] = [{} for _ in sources]
     for number, path in enumerate(samples):
-        at = _program_of(number, read_npz(path, most), sources) if source.others else 0
-        found[at][number] = partial(_loaded, sources[at], path)
+        at = _program_of(number, _read(source, number, path), sources) if source.others else 0
+        found[at][number] = partial(_loaded, sources[at], number, path)
     return found
+
+
+@contextmanager
+def about_sample(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidInputError, CheckFailedError) as error:
+        raise type(error)(f"Sample {number}: {error}", *error.causes) from None
+
+
+def _read(source: Source, number: int, path: Path) -> dict[str, Array]:
+    with about_sample(number):
+        return read_npz(path, source.limits.decompressed_bytes)
 
 
 def _program_of(number: int, arrays: Arrays, sources: Sequence[Source]) -> int:
@@ -54,9 +68,9 @@ def _has_shape(port: Port, array: Array) -> bool:
     return len(shape) == array.ndim and all(a in (b, UNKNOWN) for a, b in zip(shape, array.shape))
 
 
-def _loaded(source: Source, path: Path) -> Arrays:
+def _loaded(source: Source, number: int, path: Path) -> Arrays:
     """A state of fixed shape that the sample leaves out has its initial value."""
-    arrays, side = read_npz(path, source.limits.decompressed_bytes), source.side
+    arrays, side = _read(source, number, path), source.side
     for entry in side.entries if source.needs_runner else ():
         arrays = {key.removeprefix(f"{entry}/"): array for key, array in arrays.items()}
     for port in side.reads.values():

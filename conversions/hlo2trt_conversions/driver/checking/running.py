@@ -6,21 +6,36 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hlo2trt.errors import CheckFailedError, InvalidInputError
-from hlo2trt.manifest import Manifest
+from hlo2trt.errors import (
+    BuilderCrashedError,
+    BuildLimitError,
+    CheckFailedError,
+    InvalidInputError,
+    LimitExceededError,
+)
+from hlo2trt.manifest import Manifest, Segment
 from hlo2trt.runner import Executor, Model
-from hlo2trt.runner.xla import XlaSegment
 from hlo2trt_conversions.driver import reporting
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.driver.planning import Planned
+from hlo2trt_conversions.driver.reference.process import Remote, Session
+from hlo2trt_conversions.driver.reference.requests import (
+    NoReferenceError,
+    TooCostlyError,
+    TooSlowError,
+    Upload,
+    Way,
+)
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_conversions.network import backends
 from hlo2trt_conversions.simulator import Machine, SimulationError, read
 from hlo2trt_plan.graph.types import Array
+from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation import fallback
 from hlo2trt_plan.segmentation.boundaries import Boundaries
 from hlo2trt_plan.segmentation.segments import segment, with_copies
+from hlo2trt_plan.stablehlo.wire import Form
 
 Arrays = Mapping[str, Array]
 
@@ -38,6 +53,9 @@ def simulated(
 ) -> Model:
     """Its clock starts now. `observe` is shown each tensor of each network, by name."""
     manifest = manifest_of(source, planned)
+    if not all(isinstance(part, Conversion) for part in planned.parts):
+        with Session(source.limits, as_runner=True) as session:
+            session.start().await_start()
     deadline = time.monotonic() + source.limits.sample_seconds
 
     def engine(conversion: Conversion) -> Executor:
@@ -48,14 +66,51 @@ def simulated(
                 return Machine(definition, deadline, watch)(inputs, profile)
             except SimulationError as error:
                 raise CheckFailedError(f"The network cannot be simulated: {error}") from error
+            except LimitExceededError:
+                raise _too_slow(source.limits) from None
+
+        return run
+
+    def xla(spec: Segment, part: bytes) -> Executor:
+        """In another process, as nothing else can stop it."""
+
+        def run(inputs: dict[str, Any], profile: int) -> Arrays:
+            left = replace(source.limits, sample_seconds=deadline - time.monotonic())
+            try:
+                with Session(left, as_runner=True) as session:
+                    return run_segment("segment", remote_of(session, spec, part), spec, inputs)
+            except TooSlowError:
+                raise _too_slow(source.limits) from None
+            except NoReferenceError as error:
+                kind = BuildLimitError if isinstance(error, TooCostlyError) else BuilderCrashedError
+                raise kind(f"XLA could not run {spec.file}: {error}.") from None
 
         return run
 
     executors = [
-        engine(part) if isinstance(part, Conversion) else XlaSegment(spec, part)
+        engine(part) if isinstance(part, Conversion) else xla(spec, part)
         for part, spec in zip(planned.parts, manifest.segments)
     ]
     return Model(manifest, executors, weights=planned.program.weights, simulated=True)
+
+
+def _too_slow(limits: Limits) -> LimitExceededError:
+    return LimitExceededError(
+        f"Running a sample took longer than its time limit of {limits.sample_seconds:g} s "
+        "(HLO2TRT_MAX_SAMPLE_SECONDS)."
+    )
+
+
+def remote_of(session: Session, spec: Segment, part: bytes) -> Remote:
+    host = frozenset(at for at, each in enumerate(spec.inputs) if each.host)
+    return session.remote(partial(Upload, part, Form.PORTABLE_ARTIFACT, host=host))
+
+
+def run_segment(
+    way: Way, remote: Remote, spec: Segment, inputs: dict[str, Any], profile: int = 0
+) -> Arrays:
+    results = remote(way, [inputs[each.name] for each in spec.inputs])
+    return {each.name: result for each, result in zip(spec.outputs, results)}
 
 
 def lowered(program: Program) -> Planned:
@@ -72,15 +127,18 @@ def in_xla(source: Source, program: Program) -> Model:
     return simulated(source, lowered(program))
 
 
-def run_sample(model: Model, program: Program, index: int, sample: Arrays) -> tuple[Arrays, Arrays]:
-    """The sample's inputs, and what the model makes of them."""
-    names = program.output_names
-    if unknown := sample.keys() - {*program.input_names, *names}:
+def inputs_in(program: Program, index: int, sample: Arrays) -> Arrays:
+    if unknown := sample.keys() - {*program.input_names, *program.output_names}:
         raise InvalidInputError(
             f"Sample {index} holds {min(unknown)[:200]}, which is no input or output."
         )
-    inputs = {name: array for name, array in sample.items() if name not in names}
+    return {name: array for name, array in sample.items() if name not in program.output_names}
+
+
+def run_sample(model: Model, program: Program, index: int, sample: Arrays) -> tuple[Arrays, Arrays]:
+    """The sample's inputs, and what the model makes of them."""
+    inputs = inputs_in(program, index, sample)
     try:
-        return inputs, dict(zip(names, model(**inputs)))
+        return inputs, dict(zip(program.output_names, model(**inputs)))
     except InvalidInputError as error:
         raise InvalidInputError(f"Sample {index}: {error}", *error.causes) from None

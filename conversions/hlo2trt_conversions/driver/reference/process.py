@@ -15,6 +15,7 @@ from hlo2trt_conversions.driver.reference.requests import (
     NoReferenceError,
     Request,
     TooCostlyError,
+    TooSlowError,
     Upload,
     Way,
 )
@@ -28,11 +29,12 @@ _TICK_SECONDS = 0.05
 # large x * scale less its own maximum is not 0, and a softmax of it gives NaN.
 _FLAGS = ["--xla_allow_excess_precision=false"]
 _FLAGS += ["--xla_cpu_max_isa=AVX"] * (platform.machine() == "x86_64")
-_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": " ".join(_FLAGS)}
 
 
 class _Process:
-    def __init__(self) -> None:
+    def __init__(self, as_runner: bool) -> None:
+        environment = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
+        environment |= {} if as_runner else {"XLA_FLAGS": " ".join(_FLAGS)}
         self.connection, theirs = Pipe()
         with theirs:
             self.child = subprocess.Popen(
@@ -43,10 +45,17 @@ class _Process:
                     str(theirs.fileno()),
                 ],
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | environment,
                 stdin=subprocess.DEVNULL,
             )
         self.loaded: set[int] = set()
+        self._is_up = False
+
+    def await_start(self) -> None:
+        """Loading JAX is no part of a sample's time."""
+        if not self._is_up:
+            self.connection.recv()
+            self._is_up = True
 
     def kill(self) -> int:
         self.child.kill()
@@ -54,15 +63,16 @@ class _Process:
         return self.child.wait()
 
 
-_idle: list[_Process] = []
+_idle: dict[bool, list[_Process]] = {False: [], True: []}
 """Starting one takes a second, so the next check in this process takes it over."""
 
 
 class Session:
     """Starts a process when it needs one, and another if that has been lost."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits, self._numbers = limits, count()
+    def __init__(self, limits: Limits, *, as_runner: bool = False) -> None:
+        """With `as_runner`, XLA has the settings that it has where a bundle runs."""
+        self._limits, self._as_runner, self._numbers = limits, as_runner, count()
         self._process: _Process | None = None
         self._gave_up: TooCostlyError | None = None
         """One limit is waited for at most, so that the build's own is not reached."""
@@ -74,15 +84,16 @@ class Session:
         if (process := self._process) and process.child.poll() is None:
             process.connection.send(None)
             process.loaded.clear()
-            _idle.append(process)
+            _idle[self._as_runner].append(process)
 
     def start(self) -> _Process:
         if not self._process:
-            self._process = _idle.pop() if _idle else _Process()
+            idle = _idle[self._as_runner]
+            self._process = idle.pop() if idle else _Process(self._as_runner)
         return self._process
 
     def remote(self, upload: Callable[[], Upload]) -> Remote:
-        """Its runs raise `NoReferenceError`."""
+        """Its runs raise `NoReferenceError`, and a segment's also the runner's errors."""
         number = next(self._numbers)
 
         def run(way: Way, inputs: Sequence[Array]) -> list[Array]:
@@ -100,15 +111,16 @@ class Session:
                 process.kill()
                 raise
             self._process = process
-            if isinstance(answer, NoReferenceError):
+            if isinstance(answer, Exception):
                 raise answer
             process.loaded.add(number)
             return answer
 
         return run
 
-    def _ask(self, process: _Process, request: Request) -> list[Array] | NoReferenceError:
+    def _ask(self, process: _Process, request: Request) -> list[Array] | Exception:
         seconds = self._limits.sample_seconds
+        process.await_start()
         process.connection.send(request)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
@@ -116,9 +128,9 @@ class Session:
             if used > self._limits.memory_bytes:
                 raise TooCostlyError("it needs more memory than a build may use")
             if process.connection.poll(_TICK_SECONDS):
-                answer: list[Array] | NoReferenceError = process.connection.recv()
+                answer: list[Array] | Exception = process.connection.recv()
                 return answer
-        raise TooCostlyError(f"it took longer than {seconds:g} s")
+        raise TooSlowError(f"it took longer than {seconds:g} s (HLO2TRT_MAX_SAMPLE_SECONDS)")
 
 
 def _ending(code: int) -> str:

@@ -31,7 +31,8 @@ class Wider:
     """Each one rounds differently."""
 
 
-Way = Literal["xla", "interpreter"] | Wider
+Way = Literal["xla", "interpreter", "segment"] | Wider
+"""A `segment` of a plan is run as the runner would, with no change."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,7 @@ class NoReferenceError(Exception):
 
 class TooCostlyError(NoReferenceError):
     """It passed a limit, as any other way of running the module would."""
+
+
+class TooSlowError(TooCostlyError):
+    pass

@@ -1,0 +1,53 @@
+"""Holds the caller's samples to a program's signature, before any engine is built for it."""
+
+import numpy as np
+
+from hlo2trt import formulas
+from hlo2trt.arrays import type_name, typed
+from hlo2trt.errors import CheckFailedError, InvalidInputError
+from hlo2trt.manifest import TensorSpec
+from hlo2trt.runner.intake import Intake
+from hlo2trt.runner.sizes import Sizes, spell
+from hlo2trt_conversions.driver.checking.routing import Loaders, about_sample
+from hlo2trt_conversions.driver.checking.running import inputs_in, manifest_of
+from hlo2trt_conversions.driver.planning import Planned
+from hlo2trt_conversions.driver.source import Source
+from hlo2trt_plan.graph.types import Array
+from hlo2trt_plan.program import Program
+from hlo2trt_plan.segmentation.boundaries import Boundaries
+
+
+def screen(source: Source, program: Program, loaders: Loaders) -> None:
+    if not loaders:
+        return
+    manifest = manifest_of(source, Planned(program, [], [], {}, Boundaries(program, [])))
+    intake = Intake(manifest, manifest.entry())
+    for index, load in loaders.items():
+        inputs = inputs_in(program, index, sample := load())
+        with about_sample(index):
+            sizes = intake.admit(intake.held(intake.accepted((), inputs)))
+            for spec in (spec for spec in manifest.outputs if spec.name in sample):
+                _require_comparable(spec, sample[spec.name])
+                if not source.options.keep_failed:  # which asks for the bundle all the same
+                    _require_shape(spec, sample[spec.name], sizes)
+
+
+def _require_comparable(spec: TensorSpec, expected: Array) -> None:
+    """Numbers of any named type are compared by value, but raw bytes must be the output's own."""
+    dtype, found = np.dtype(spec.dtype), typed(expected, spec.dtype).dtype
+    if found != dtype and expected.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+        raise InvalidInputError(f"{spec.name} must be {spec.dtype}, not {type_name(found)}.")
+
+
+def _require_shape(spec: TensorSpec, expected: Array, sizes: Sizes) -> None:
+    """A size that depends on data is not known yet."""
+    shape = [
+        formulas.evaluate(size, sizes.known) if formulas.names(size) <= sizes.known.keys() else size
+        for size in spec.shape
+    ]
+    if len(shape) != expected.ndim or any(
+        isinstance(size, int) and size != given for size, given in zip(shape, expected.shape)
+    ):
+        raise CheckFailedError(
+            f"{spec.name} has shape {spell(shape)}; expected {list(expected.shape)}."
+        )
