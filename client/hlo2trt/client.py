@@ -24,7 +24,7 @@ from hlo2trt.errors import (
     UnavailableError,
     from_problem,
 )
-from hlo2trt.files import Modules, Sample, StrPath, names_zip, replacing
+from hlo2trt.files import Modules, Sample, StrPath, is_stream, names_zip, replacing
 from hlo2trt.kernels import Gpu, KernelReport
 from hlo2trt.manifest import Manifest, Target
 from hlo2trt.progress import OnProgress, Progress, reporting
@@ -120,7 +120,8 @@ class Client:
                     raise error
                 return build
 
-            return _healing(build_once, request)
+            # What has gone into a pipe cannot be taken back.
+            return _healing(build_once, result_too=output is None or not is_stream(output))
 
     def submit(
         self,
@@ -282,7 +283,7 @@ class Client:
             patience = httpx.Timeout(60, read=DRY_RUN_SECONDS)
             return self._transport.request("POST", path, json=request.body, timeout=patience)
 
-        return _healing(once, request)
+        return _healing(once)
 
     def _upload(self, request: Submission, progress: OnProgress | bool) -> None:
         """Sends the files that the service lacks."""
@@ -318,10 +319,11 @@ class Client:
         return buffer
 
 
-def _healing(once: Callable[[], T], request: Submission) -> T:
-    """The service drops a damaged file when it finds it, and each try may find one more."""
-    for _ in range(len(request.uploads) + 1):
-        with contextlib.suppress(BlobMissingError, EvictedError):
+def _healing(once: Callable[[], T], *, result_too: bool = True) -> T:
+    """The service drops a damaged file when it finds it: first the uploads, then the result."""
+    healed = (BlobMissingError, EvictedError) if result_too else (BlobMissingError,)
+    for _ in range(2):
+        with contextlib.suppress(*healed):
             return once()
     return once()
 

@@ -103,11 +103,16 @@ def printable(name: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in name)[-255:]
 
 
+def is_stream(path: StrPath) -> bool:
+    """A device or a pipe, which must stay what it is."""
+    return Path(path).exists() and not Path(path).is_file()
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block succeeds."""
     path = Path(path)
-    if path.exists() and not path.is_file():  # A device or a pipe must stay what it is.
+    if is_stream(path):
         with path.open("wb") as file:
             yield file
         return

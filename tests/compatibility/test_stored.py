@@ -46,6 +46,19 @@ def test_a_stored_build_is_told_and_downloaded_as_it_was(service, name):
     assert {what: hashlib.sha256(r.content).hexdigest() for what, r in replies.items()} == downloads
 
 
+@pytest.mark.slow
+def test_a_folder_with_digests_of_pieces_and_unfolded_counts_opens_whole(tmp_path):
+    shutil.unpack_archive(STORED / "data-3.zip", tmp_path / "api-0/data")
+    stored = json.loads((STORED / "data-3.json").read_text())
+    with Deployment(tmp_path, max_age_seconds=1e12) as service:
+        assert kept(stored["build"], service.get(stored["build"])) == stored["build"]
+        for what, digest in stored["downloads"].items():
+            assert (
+                hashlib.sha256(service.fetch(stored["build"], what).content).hexdigest() == digest
+            )
+        assert 'hlo2trt_builds_total{status="succeeded"} 1.0' in service.http.get("/metrics").text
+
+
 def test_labels_and_idempotency_keys_still_find_their_build(service):
     build = REPLIES["tiny.mlir"]["build"]
     page = service.http.get("/v1/builds", params={"label": "team=vision"}).json()

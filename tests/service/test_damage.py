@@ -156,6 +156,13 @@ def test_the_client_heals_its_uploads_and_its_result(rotting, tmp_path):
     hlo2trt.Bundle(tmp_path / "model.zip").verify()
 
 
+@slow
+def test_the_client_writes_no_second_result_into_a_pipe(rotting):
+    rotting.damage(engine_of(rotting.build(module := heavy())), last_bit)
+    with hlo2trt.Client(rotting.url) as client, pytest.raises(hlo2trt.errors.EvictedError):
+        client.build(module, os.devnull)
+
+
 @pytest.mark.parametrize("how", [bytes, last_bit], ids=["whole", "damaged"])
 def test_a_blob_from_a_release_without_digests_of_pieces_is_verified(open_jobs, tmp_path, how):
     jobs, content = open_jobs(), os.urandom(PIECE_BYTES + 10)

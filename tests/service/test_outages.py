@@ -4,6 +4,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 
 import psycopg
 import pytest
@@ -54,9 +55,9 @@ def farm(shared):
     assert [record for record in shared.api.records() if record.get("status") == 500] == []
 
 
-def starts(farm, build):
+def times_logged(farm, build, message):
     about = [record for record in farm.node.records() if record.get("build_id") == build["id"]]
-    return [record["message"] for record in about].count("started")
+    return [record["message"] for record in about].count(message)
 
 
 def assert_built_at_the_first_attempt(farm, *builds):
@@ -95,7 +96,7 @@ def test_an_outage_is_named_costs_no_attempt_and_loses_no_result(farm, servers, 
             until(lambda: time.monotonic() > over)
         until(lambda: not farm.reasons())
     assert_built_at_the_first_attempt(farm, ending, running, *queued)
-    assert [starts(farm, build) for build in (ending, running)] == [1, 1]
+    assert [times_logged(farm, build, "started") for build in (ending, running)] == [1, 1]
 
 
 def test_a_build_that_is_started_in_an_outage_goes_back_to_the_queue(servers, tmp_path):
@@ -176,11 +177,13 @@ def test_a_worker_with_the_wrong_store_is_named_and_fails_nothing(farm, tmp_path
 
 def test_a_result_is_given_up_at_its_deadline_and_that_is_no_attempt(servers, deploy):
     farm = deploy(**new_farm(), max_outage_seconds=1, max_attempts=1)
-    with farm.held(lengthy()) as (build, child), servers.store.stopped():
-        await_end_of(child)
-        until(lambda: farm.get(build)["status"] == "queued")
-    assert_built_at_the_first_attempt(farm, build)
-    assert "because of an outage: The store" in farm.fetch(build, "log").text
+    for part in ("store", "database"):
+        with farm.held(lengthy()) as (build, child), getattr(servers, part).stopped():
+            await_end_of(child)
+            until(partial(times_logged, farm, build, "interrupted"))
+        until(lambda: not farm.reasons())
+        assert_built_at_the_first_attempt(farm, build)
+        assert part in farm.fetch(build, "log").text.partition("ended because")[2]
 
 
 def test_a_process_that_is_stuck_in_a_transaction_holds_up_no_build(farm):

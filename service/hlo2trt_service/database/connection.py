@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -50,24 +50,26 @@ class Database:
             self._allowing = postgres.allowing
 
     @contextmanager
-    def read(self) -> Iterator[sql.Connection]:
+    def read(self, *, chore: bool = False) -> Iterator[sql.Connection]:
         with self._breaker.guard(), _as_outage():
             connection = self._engine.connect()
-        with _as_outage(), connection:
+        is_patient = chore and not self._is_sqlite
+        with (
+            _as_outage(),
+            connection,
+            self._allowing(connection, CHORE_SECONDS) if is_patient else nullcontext(),
+        ):
             yield connection
 
     @contextmanager
     def write(self, *, durable: bool = False, chore: bool = False) -> Iterator[sql.Connection]:
         """Any write survives `kill -9`, and a `durable` one a power cut."""
-        with self._sole_writer(), self.read() as connection, connection.begin():
-            patience: AbstractContextManager[None] = nullcontext()
+        with self._sole_writer(), self.read(chore=chore) as connection:
             if self._is_sqlite:
                 connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            elif chore:
-                patience = self._allowing(connection, CHORE_SECONDS)
-            with patience:
-                yield connection
+            yield connection
+            connection.commit()
 
     def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
         """An insert that has `on_conflict_do_update`."""

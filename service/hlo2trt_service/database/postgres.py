@@ -53,7 +53,7 @@ def engine(url: sql.URL, seconds: float, connections: int) -> sql.Engine:
 
 @contextmanager
 def allowing(connection: sql.Connection, seconds: float) -> Iterator[None]:
-    """Other timeouts, for the transaction that has just begun."""
+    """Other timeouts, for one transaction."""
     raw = connection.connection.dbapi_connection
     assert isinstance(raw, _Connection)
     connection.exec_driver_sql(_timeouts("LOCAL", seconds))

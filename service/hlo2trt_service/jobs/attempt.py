@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from hlo2trt.errors import BlobMissingError, Error, StorageFullError, UnavailableError
+from hlo2trt.errors import BlobMissingError, Cause, Error, StorageFullError, UnavailableError
 from hlo2trt.manifest import Manifest
 from hlo2trt_service import logs
 from hlo2trt_service.builder.builder import Builder, KilledError, NotStartedError, Output
@@ -127,27 +127,26 @@ class Attempt:
     def _task(self, scratch: Path) -> Task:
         request = self.job.request
 
-        def fetch(digest: str) -> Path:
-            # Nothing is lost yet by leaving the build to a worker that is better off.
-            seconds = 2 * self._jobs.settings.io_timeout_seconds
-            try:
-                return self._patiently(partial(self._jobs.blobs.fetch, digest, scratch), seconds)
-            except LostError:
-                raise BlobMissingError(
-                    f"The upload {digest} is damaged or no longer stored. Send it again."
-                ) from None
-
+        modules = [request.module, *(each.sha256 for each in request.more_modules)]
+        uploads = dict.fromkeys([*modules, *request.weight_files, *request.samples])
+        # All are tried, so that the caller can replace all that are damaged in one go.
+        paths = {digest: path for digest in uploads if (path := self._fetch(digest, scratch))}
+        if lost := [digest for digest in uploads if digest not in paths]:
+            raise BlobMissingError.because(
+                *(Cause(message=f"The upload {x} is damaged or no longer stored.") for x in lost),
+                advice="Upload it again.",
+            )
         # Only classic TensorRT times kernels while it builds.
         timings = scratch / TIMING_CACHE if request.options.backend == "tensorrt" else None
         if timings and (latest := self._jobs.cache.latest_timings(self._builder_key)):
-            with suppress(BlobMissingError):
-                shutil.copyfile(fetch(latest.sha256), timings)
+            if earlier := self._fetch(latest.sha256, scratch):
+                shutil.copyfile(earlier, timings)
         return Task(
             kind=self.job.kind,
-            module=fetch(request.module),
-            more_modules=[(each.name, fetch(each.sha256)) for each in request.more_modules],
-            weights=[*map(fetch, request.weight_files)],
-            samples=[fetch(digest) for digest in request.samples],
+            module=paths[request.module],
+            more_modules=[(each.name, paths[each.sha256]) for each in request.more_modules],
+            weights=[paths[digest] for digest in request.weight_files],
+            samples=[paths[digest] for digest in request.samples],
             name=request.name,
             options=request.options,
             single_engine=request.single_engine,
@@ -157,6 +156,14 @@ class Attempt:
             timing_cache=timings,
             fingerprint=True,
         )
+
+    def _fetch(self, digest: str, scratch: Path) -> Path | None:
+        # No work is lost yet by leaving the build to a worker that is better off.
+        seconds = 2 * self._jobs.settings.io_timeout_seconds
+        try:
+            return self._patiently(partial(self._jobs.blobs.fetch, digest, scratch), seconds)
+        except LostError:
+            return None
 
     def _store(self, task: Task, result: Result) -> None:
         known = {}
@@ -214,25 +221,21 @@ class Attempt:
         if has_news and time.monotonic() - self._reported_at > REPORT_SECONDS:
             # Limits are watched on this thread, so it does not wait for what is known to be away.
             if not self._probes.problems["database"]:
-                with suppress(*CANNOT_WRITE):
-                    self._report()
+                self._report()
             self._reported_at = time.monotonic()
 
     def _report(self) -> None:
-        self._jobs.leases.report(self.job, self._progress())
-        self._unreported = ""
+        with suppress(*CANNOT_WRITE):  # An hour's build is worth more than a prompt log.
+            self._jobs.leases.report(self.job, self._progress())
+            self._unreported = ""
 
     def _progress(self) -> Progress:
         self._unreported += self._journal.take_log()
         return Progress(self._journal.stages, self._unreported, self._peak_memory_bytes)
 
     def _release(self, why: str, *, counted: bool) -> None:
-        def release() -> None:
-            self._report()
-            self._jobs.leases.release(self.job, why, counted=counted)
-
-        with suppress(_InterruptedError):  # Its lease will lapse instead.
-            self._patiently(release, awaited=CANNOT_WRITE)
+        self._report()
+        self._jobs.leases.release(self.job, why, counted=counted)
         logger.info("interrupted")
 
     def _finish(self, result: Result) -> None:

@@ -18,6 +18,7 @@ from hlo2trt.errors import UnavailableError, WorkerLostError
 from hlo2trt_service.builder.messages import Kind
 from hlo2trt_service.database import NOW, Counters, Database
 from hlo2trt_service.database.tables import builds
+from hlo2trt_service.failures import CANNOT_WRITE
 from hlo2trt_service.jobs.nodes import Lane
 from hlo2trt_service.jobs.results import Result, append_log, settle, tally
 from hlo2trt_service.jobs.signals import Signals
@@ -62,8 +63,8 @@ class Leases:
     database: Database
     counters: Counters
     signals: Signals
-    _in_doubt: set[str] = field(default_factory=set)
-    """Claims that the database may have recorded before it went away."""
+    _abandoned: set[str] = field(default_factory=set)
+    """Leases that nobody works on, but that the database, being away, may still show."""
 
     def waiting(self) -> dict[Lane, int]:
         """How many builds could start now."""
@@ -106,7 +107,7 @@ class Leases:
                 continue  # Another worker has just started an identical request.
             except UnavailableError:
                 if row:
-                    self._in_doubt.add(lease)
+                    self._abandoned.add(lease)
                 raise
 
     def renew(self, leases: Collection[str]) -> set[str]:
@@ -144,15 +145,18 @@ class Leases:
 
     def release(self, job: Job, why: str, *, counted: bool) -> None:
         """Puts the build back in the queue. An attempt that is not `counted` costs it nothing."""
-        self._requeue(builds.c.lease == job.lease, why, counted)
+        try:
+            self._requeue(builds.c.lease == job.lease, why, counted)
+        except CANNOT_WRITE:
+            self._abandoned.add(job.lease)
 
     def recover_node(self, node_id: str) -> None:
         self._requeue(builds.c.worker == node_id, "its worker was restarted", counted=True)
 
-    def recover_doubtful(self) -> None:
-        if leases := set(self._in_doubt):
+    def recover_abandoned(self) -> None:
+        if leases := set(self._abandoned):
             self._requeue(builds.c.lease.in_(leases), "the database was away", counted=False)
-            self._in_doubt -= leases
+            self._abandoned -= leases
 
     def recover_expired(self, as_of: float | None = None) -> None:
         expired = (

@@ -27,7 +27,7 @@ class Recovery:
             now = connection.execute(sql.select(NOW)).scalar_one()
         if not 0 <= now - self._last_round <= max(lease_seconds / 3, 2.5 * ROUND_SECONDS):
             self._watching_since = now
-        jobs.leases.recover_doubtful()
+        jobs.leases.recover_abandoned()
         if now - self._watching_since >= lease_seconds:
             jobs.leases.recover_expired(as_of=now)
         self._last_round = now

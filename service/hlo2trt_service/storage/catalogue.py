@@ -115,7 +115,7 @@ class Blobs:
     def collect(self, untouched_since: float) -> None:
         """Deletes the blobs that nothing needs."""
         unneeded = (blobs.c.touched_at < untouched_since) & UNLISTED
-        with self._database.write(chore=True) as connection:
+        with self._database.read(chore=True) as connection:
             digests = connection.scalars(sql.select(blobs.c.sha256).where(unneeded)).all()
         for sha256 in digests:
             # The row stays locked until the file has gone, so a new upload of it waits its turn.
