@@ -11,6 +11,7 @@ from pathlib import Path
 from hlo2trt.errors import StorageFullError, UnavailableError
 
 RESERVE_BYTES = 4 * 2**20
+ROOM_BYTES = 64 * 2**20
 
 
 class DataFolder:
@@ -37,12 +38,16 @@ class DataFolder:
         """On the same disk as the blobs, so that storing a file only renames it."""
         return tempfile.TemporaryDirectory(dir=self._restored(), ignore_cleanup_errors=True)
 
-    def probe(self, room_bytes: int) -> None:
+    def probe(self) -> None:
         """Raises unless scratch files can be written."""
         with tempfile.TemporaryFile(dir=self._restored(), buffering=0) as file:
             file.write(b"probe")
-        if shutil.disk_usage(self.path).free < room_bytes:
-            raise StorageFullError(f"Less than {room_bytes >> 20} MiB of disk is free.")
+
+    def require_room(self) -> None:
+        """With less, builds would fail that could have waited, or gone to another worker."""
+        disk = shutil.disk_usage(self._restored())
+        if disk.free < min(ROOM_BYTES, max(disk.total / 20, 1.5 * RESERVE_BYTES)):
+            raise StorageFullError("The disk has no room to build.")
 
     def tend_reserve(self) -> None:
         """Gives up some space when the disk fills, so that builds can still fail and be evicted."""

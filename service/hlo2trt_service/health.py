@@ -23,7 +23,7 @@ DAMAGE_SECONDS = 30
 class Health:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._last = _status(runtime)
+        self._last = _status(runtime)  # The database has just been opened.
 
     async def readiness(self) -> Readiness:
         runtime, probes = self._runtime, self._runtime.probes
@@ -34,8 +34,8 @@ class Health:
             problems["builder"] = runtime.node.builder.problem
         if runtime.draining:
             problems["service"] = "The service is shutting down."
-        # A replica still serves results, and keeps new builds, while workers or broker are away.
-        spared = ("builder", "broker") if runtime.broker else ()
+        # Without these it still serves results, and keeps new builds.
+        spared = ("builder", "broker") if runtime.broker else ("disk",)
         return Readiness(
             ready=not any(problem for part, problem in problems.items() if part not in spared),
             checks={part: problem or "ok" for part, problem in problems.items()},
@@ -50,7 +50,7 @@ class Health:
                 reasons, stale = reasons + self._last.reasons, False
             except (Error, OSError) as error:
                 reasons.append(explain(error).detail)
-        reasons = [*dict.fromkeys(reasons)]
+        reasons = [*filter(None, dict.fromkeys([*reasons, self._runtime.jobs.database.complaint]))]
         return self._last.model_copy(
             update={"healthy": not reasons, "reasons": reasons, "stale": stale}
         )

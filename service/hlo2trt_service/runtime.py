@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 from hlo2trt_service.jobs.eviction import evict
 from hlo2trt_service.jobs.node import Node
@@ -10,7 +10,7 @@ from hlo2trt_service.jobs.probes import Probes
 from hlo2trt_service.jobs.recovery import ROUND_SECONDS, Recovery
 from hlo2trt_service.jobs.routine import Routine
 from hlo2trt_service.jobs.statistics import sample_gauges
-from hlo2trt_service.jobs.system import Jobs
+from hlo2trt_service.jobs.system import Jobs, Role
 from hlo2trt_service.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Runtime:
     """With no broker, the API's process builds too. With one, only a worker's does."""
 
-    def __init__(self, settings: Settings, role: Literal["api", "worker"]) -> None:
+    def __init__(self, settings: Settings, role: Role) -> None:
         self.settings = settings
         self.draining = self.closing = False
         self.node: Node | None = None
@@ -28,15 +28,13 @@ class Runtime:
         with ExitStack() as stack:
             self.jobs = jobs = Jobs(settings)
             stack.callback(jobs.close)
-            more = {}
+            tries = jobs.tries(role)
             if settings.broker_url:
                 from hlo2trt_service.jobs import farm  # Needs the `farm` extra.
 
                 self.broker = farm.Broker(jobs)
-                more["broker"] = self.broker.probe
-                if role == "api":
-                    more["builder"] = jobs.nodes.probe
-            self.probes = Probes(jobs, role == "worker", **more)
+                tries["broker"] = self.broker.probe
+            self.probes = Probes(tries, settings.io_timeout_seconds)
             stack.callback(self.probes.stop)
             if role == "worker" or not self.broker:
                 self.node = Node(jobs, self.probes)
@@ -53,7 +51,7 @@ class Runtime:
                 Routine("roll call", jobs.nodes.forget_silent, 60),
                 Routine("gauges", partial(sample_gauges, jobs), 5),
                 Routine("counters", jobs.counters.fold, 10),
-                Routine("eviction", self._evict, min(settings.eviction_grace_seconds, 30)),
+                Routine("eviction", partial(evict, jobs), min(settings.eviction_grace_seconds, 30)),
             ):
                 stack.callback(routine.stop)
             self._stack = stack.pop_all()
@@ -70,11 +68,6 @@ class Runtime:
         """Cuts a drain short: running builds go back to the queue."""
         if self.node:
             self.node.interrupt()
-
-    def _evict(self) -> None:
-        # A worker with the wrong store would forget blobs that it has not deleted.
-        if not (self.broker and self.probes.problems["store"]):
-            evict(self.jobs)
 
     def __enter__(self) -> Self:
         return self

@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     max_build_memory_bytes: ByteSize = ByteSize(128 * GiB)
     max_upload_bytes: ByteSize = ByteSize(32 * GiB)
     max_uploads: PositiveInt = 32
+    max_downloads: PositiveInt = 64
     max_samples: PositiveInt = 64
     max_decompressed_bytes: ByteSize = ByteSize(Limits.decompressed_bytes)
     max_nesting: PositiveInt = Limits.nesting
@@ -98,6 +99,11 @@ class Settings(BaseSettings):
             if text and not text.startswith(schemes):
                 raise ValueError(f"HLO2TRT_{name.upper()} must start with {schemes[0]}")
         return self
+
+    @property
+    def reader_timeout_seconds(self) -> float:
+        """A slow reader seems to have stopped until it has emptied much of its socket's buffer."""
+        return 4 * self.client_timeout_seconds
 
     @property
     def limits(self) -> Limits:

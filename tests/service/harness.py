@@ -121,7 +121,7 @@ class Deployment:
         except BaseException:
             self._kill()
             raise
-        self.api, self.node = self.replicas[0], self.nodes[0]
+        self.api, self.node = self.replicas[0], next(iter(self.nodes), None)
         self.url = self.api.url
         key = settings.get("api_keys", "").partition(",")[0]
         headers = {"Authorization": f"Bearer {key}"} if key else {}

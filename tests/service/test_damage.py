@@ -15,7 +15,8 @@ import pytest
 import safetensors.numpy
 
 import hlo2trt
-from hlo2trt_service.database import tables
+from hlo2trt.errors import UnavailableError
+from hlo2trt_service.database import Database, tables
 from hlo2trt_service.storage.blob import Blob
 from hlo2trt_service.storage.catalogue import LostError
 from hlo2trt_service.storage.pieces import PIECE_BYTES
@@ -232,23 +233,48 @@ def small_disk(tmp_path):
 
 @slow
 def test_a_full_disk_serves_results_and_keeps_the_queue(small_disk, deploy, setup):
+    def fill():
+        with suppress(OSError), (small_disk / "filler").open("ab", buffering=0) as filler:
+            while True:
+                filler.write(bytes(2**20))
+
     service = deploy(workers=1, max_attempts=1, **setup())
     done = service.build(tiny())
-    with service.held(lengthy()) as (running, _):
-        queued = service.submit(tiny())
-
-        def fill():
-            with suppress(OSError), (small_disk / "filler").open("ab", buffering=0) as filler:
-                while True:
-                    filler.write(bytes(2**20))
-            return not any(small_disk.glob("*/data/reserve"))
-
-        until(fill)
+    with service.held(heavy()) as (running, _):
+        queued = service.submit(heavy())
         fill()
-        until(lambda: fill() and "no space left" in service.reasons(), 15)
-        for what in ("engine", "bundle"):
-            assert_downloads(service, done, what)
-        assert service.post(tiny()).status_code == 507
-        (small_disk / "filler").unlink()
-    assert service.finish(queued)["status"] == "succeeded"
-    assert service.finish(running)["status"] == "succeeded"
+    until(lambda: service.get(running)["status"] == "queued")
+    until(lambda: "no room" in service.reasons() or "no space" in service.reasons(), 15)
+    assert service.get(queued, wait=2)["status"] == "queued"
+
+    fill()  # What the service had in reserve, too.
+    for what in ("engine", "bundle"):
+        assert_downloads(service, done, what)
+    assert service.post(tiny()).status_code == 507
+    (small_disk / "filler").unlink()
+    assert {service.finish(build)["status"] for build in (running, queued)} == {"succeeded"}
+
+
+@slow
+def test_a_file_that_the_disk_cannot_read_is_damaged(deploy):
+    service = deploy()
+    digest = engine_of(build := service.build(module := tiny()))
+    (path := service.api.data / "blobs" / digest[:2] / digest).unlink()
+    path.symlink_to("/proc/self/mem")  # Reading its start fails as a bad sector does.
+    assert service.fetch(build, "engine").status_code == 410
+    assert_downloads(service, service.build(module))
+
+
+def test_a_damaged_database_is_named(tmp_path):
+    with closing(Database(url := f"sqlite:///{tmp_path / 'jobs'}")) as database:
+        database.migrate()
+        with database.read() as connection:
+            root = "SELECT rootpage FROM sqlite_schema WHERE name = 'blobs'"
+            page = connection.exec_driver_sql(root).scalar()
+    with (tmp_path / "jobs").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(bytes(4096))
+    with closing(Database(url)) as database:
+        with pytest.raises(UnavailableError, match="damaged"), database.read() as connection:
+            connection.execute(tables.blobs.select())
+        assert "damaged" in database.complaint

@@ -102,11 +102,11 @@ def test_cancel_and_the_time_limit_do_not_need_the_warm_parent(deploy):
 
 @pytest.mark.slow
 def test_a_service_that_was_asleep_keeps_its_running_builds(deploy):
-    service = deploy(lease_seconds=3, io_timeout_seconds=2, max_attempts=1)
+    service = deploy(lease_seconds=3, io_timeout_seconds=2, max_attempts=1, max_build_seconds=15)
     with service.held(lengthy()) as (build, _):
         parent = service.node.warm_parent
         with frozen(service.api.process), frozen(parent):
-            time.sleep(5)
+            time.sleep(11)
         assert service.post(tiny()).status_code == 201
         assert service.get(build, wait=4.5)["status"] == "running"
     assert service.finish(build)["status"] == "succeeded"

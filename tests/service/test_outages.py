@@ -8,6 +8,7 @@ from functools import partial
 
 import psycopg
 import pytest
+import redis
 import sqlalchemy as sql
 
 from hlo2trt.builds import BuildRequest
@@ -107,7 +108,7 @@ def test_a_build_that_is_started_in_an_outage_goes_back_to_the_queue(servers, tm
         (path := tmp_path / "module").write_text(tiny())
         jobs.blobs.add((blob := Blob.of(path), path))
         build_id = jobs.intake.submit("build", BuildRequest(module=blob.sha256))
-        probes, ends = Probes(jobs, is_worker=False), []
+        probes, ends = Probes(jobs.tries("api"), 1), []
         for outage in (servers.store.frozen(), servers.store.stopped(), nullcontext()):
             job = jobs.leases.claim("node", lanes_of(builder.offer))
             with outage:
@@ -173,6 +174,42 @@ def test_a_worker_with_the_wrong_store_is_named_and_fails_nothing(farm, tmp_path
     finally:
         stray.process.terminate()
         assert stray.process.wait(60) == 0
+
+
+def test_a_replica_with_the_wrong_store_is_not_ready_and_accepts_nothing(farm, tmp_path):
+    done = farm.build(tiny())
+    with Deployment(
+        tmp_path, nodes=0, **farm.settings | {"storage_url": "s3://hlo2trt/x"}
+    ) as stray:
+        assert "HLO2TRT_STORAGE_URL" in stray.reasons()
+        assert stray.http.get("/readyz").status_code == 503
+        assert_refused(stray.post(tiny()), "store")
+        assert_refused(stray.fetch(done, "engine"), "store")
+
+
+def test_a_broker_that_refuses_writes_is_named(farm, servers):
+    with redis.from_url(servers.broker.url) as admin:
+        admin.config_set("maxmemory", 1)
+        try:
+            build = farm.submit(tiny())
+            until(lambda: "broker" in farm.reasons(), 15)
+        finally:
+            admin.config_set("maxmemory", 0)
+    assert_built_at_the_first_attempt(farm, build)
+
+
+def test_a_busy_database_is_not_taken_for_one_that_is_away(servers):
+    """The line takes three times the timeout to pass."""
+
+    def query(_):
+        with database.read() as connection:
+            return connection.exec_driver_sql("SELECT 1 FROM pg_sleep(0.15)").scalar()
+
+    with (
+        closing(Database(servers.database.url, seconds=1, connections=2)) as database,
+        ThreadPoolExecutor(40) as pool,
+    ):
+        assert [*pool.map(query, range(40))] == [1] * 40
 
 
 def test_a_result_is_given_up_at_its_deadline_and_that_is_no_attempt(servers, deploy):

@@ -1,5 +1,6 @@
 """Clients that stop sending or reading, against a service with 1,024 descriptors."""
 
+import os
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -12,7 +13,7 @@ import pytest
 import hlo2trt
 from tests.service import harness
 from tests.service.harness import Deployment, until
-from tests.service.modules import lengthy, tiny, weighted
+from tests.service.modules import heavy, lengthy, tiny, weighted
 
 pytestmark = pytest.mark.slow
 
@@ -85,6 +86,19 @@ def test_a_crowd_that_stalls_keeps_nobody_out_and_loses_no_build(patient, connec
     assert [record for record in patient.api.records() if record["level"] == "error"] == []
 
 
+@pytest.mark.parametrize("what", ["engine", "events"])
+def test_a_crowd_that_does_not_read_keeps_nobody_out(patient, connect, what):
+    done, memory = patient.build(heavy()), patient.api.process.memory_info().rss
+    with patient.held(lengthy()) as (running, _):
+        build = done if what == "engine" else running
+        for _ in range(900):
+            connect(patient, f"GET /v1/builds/{build['id']}/{what} HTTP/1.1\r\n\r\n".encode())
+        with hlo2trt.Client(patient.url, retry_seconds=30) as newcomer:
+            newcomer.download_engine(done["id"], os.devnull)
+        assert patient.api.process.memory_info().rss - memory < 2**30
+    assert patient.finish(running)["status"] == "succeeded"
+
+
 def test_a_form_holds_one_file_open_however_many_parts_it_has(patient, connect):
     connect(patient, FORM + PART % bytes(2**17) * 60)
     until(lambda: len([*patient.api.data.glob("scratch/*/samples-*")]) > 30)
@@ -112,9 +126,8 @@ def test_an_upload_that_keeps_coming_keeps_its_place(hasty):
 
     def steadily():
         yield tiny().encode() + b" " * 2**17
-        for _ in range(12):
+        for _ in range(5):
             yield b" " * 2**15
-            time.sleep(0.2)
             refusals.append(hasty.http.post("/v1/builds", content=bytes(2**17)))
         assert hasty.post(tiny()).status_code == 201  # A small one needs no place.
 

@@ -11,7 +11,7 @@ from hlo2trt.manifest import Manifest
 from hlo2trt.version import __version__
 from hlo2trt_service.api import access, artifacts, blobs, builds, one_shot, operations, problems
 from hlo2trt_service.api.envelope import Envelope
-from hlo2trt_service.api.senders import Senders
+from hlo2trt_service.api.transfers import Places
 from hlo2trt_service.dashboard import routes as dashboard
 from hlo2trt_service.health import Health
 from hlo2trt_service.metrics import Metrics
@@ -31,7 +31,11 @@ def create_app(runtime: Runtime) -> FastAPI:
     app = routes()
     app.state.runtime = runtime
     app.state.health = Health(runtime)
-    app.state.senders = Senders(runtime.settings)
+    settings = runtime.settings
+    app.state.uploads = Places("upload", settings.max_uploads, settings.client_timeout_seconds)
+    app.state.downloads = Places(
+        "download", settings.max_downloads, settings.reader_timeout_seconds
+    )
     app.state.metrics = metrics = Metrics(runtime.jobs)
     app.add_middleware(Envelope, metrics=metrics)
     problems.install(app)

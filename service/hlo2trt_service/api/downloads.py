@@ -6,20 +6,23 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from hlo2trt.errors import PreconditionError, RangeError
 from hlo2trt_service.api import problems
+from hlo2trt_service.api.transfers import Transfer
 from hlo2trt_service.jobs.system import Jobs
 from hlo2trt_service.storage import archive
 from hlo2trt_service.storage.blob import Blob
 from hlo2trt_service.storage.catalogue import LostError
+
+SLICE_BYTES = 2**19
+"""Sent at a time, so that a slow reader shows headway. A download of one needs no place."""
 
 BINARY = "application/octet-stream"
 FILE_SCHEMA = {"type": "string", "format": "binary"}
@@ -85,16 +88,28 @@ def serve(request: Request, jobs: Jobs, download: Download) -> Response:
     return _Streamed(_stream(jobs, download.parts, span), status, headers, download.media_type)
 
 
-class _Streamed(StreamingResponse):
+class _Streamed(Response):
     """A fault in the first chunk still gets its own status. A later one cuts the reply short."""
 
     def __init__(self, chunks: Generator[bytes], *arguments: Any) -> None:
-        super().__init__(chain([next(chunks, b"")], chunks), *arguments)
-        self._chunks = chunks
+        super().__init__(None, *arguments)
+        self.chunks = chunks
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with closing(self._chunks):  # It holds a file, even if the client has left.
-            await super().__call__(scope, receive, send)
+        request = Request(scope, receive)
+        with Transfer(request.app.state.downloads) as transfer, closing(self.chunks):
+            if int(self.headers["Content-Length"]) > SLICE_BYTES:
+                await transfer.take_place()
+            chunk = await run_in_threadpool(next, self.chunks, b"")
+            start = {"status": self.status_code, "headers": self.raw_headers}
+            await send({"type": "http.response.start", **start})
+            while chunk and not await request.is_disconnected():
+                for at in range(0, len(chunk), SLICE_BYTES):
+                    piece = {"body": chunk[at : at + SLICE_BYTES], "more_body": True}
+                    await transfer.from_client(send({"type": "http.response.body", **piece}))
+                    transfer.advance(SLICE_BYTES)
+                chunk = await run_in_threadpool(next, self.chunks, b"")
+            await send({"type": "http.response.body"})
 
 
 def _tags(request: Request, header: str) -> set[str]:

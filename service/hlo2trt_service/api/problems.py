@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from hlo2trt.errors import Error, InvalidRequestError, Problem, from_validation
-from hlo2trt_service.api.senders import StalledError
+from hlo2trt_service.api.transfers import StalledError
 
 MEDIA_TYPE = "application/problem+json"
 

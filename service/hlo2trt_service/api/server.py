@@ -16,8 +16,6 @@ from hlo2trt_service.runtime import Runtime
 from hlo2trt_service.settings import Settings
 
 LAST_REPLIES_SECONDS = 10
-READER_TIMEOUTS = 4
-"""A slow reader seems to have stopped until it has emptied much of its socket's buffer."""
 
 logger = logging.getLogger(__name__)
 
@@ -84,8 +82,8 @@ def _bind(settings: Settings) -> socket.socket:
             )
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        # Connections inherit it: the kernel ends one whose client has stopped reading.
-        milliseconds = round(READER_TIMEOUTS * settings.client_timeout_seconds * 1000)
+        # Connections inherit it: the kernel ends one whose last bytes are never read.
+        milliseconds = round(settings.reader_timeout_seconds * 1000)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         listener.bind(address)
     except OSError as error:

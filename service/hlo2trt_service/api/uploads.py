@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
@@ -15,10 +16,13 @@ from starlette.requests import Request
 
 from hlo2trt.builds import MOST_MODULES, MOST_WEIGHT_FILES
 from hlo2trt.errors import InvalidRequestError, LimitExceededError
+from hlo2trt_service.api.transfers import Transfer
 from hlo2trt_service.runtime import Runtime
 from hlo2trt_service.settings import Settings
 from hlo2trt_service.storage.blob import Blob
 
+SMALL_BYTES = 2**16
+"""Up to here a body costs little more than its connection, and needs no place."""
 BATCH_BYTES = 4 * 2**20
 ASIDE_BYTES = 2**18
 """Less is written sooner than it is handed to another thread."""
@@ -52,33 +56,37 @@ async def pump(request: Request, settings: Settings, write: Callable[[bytes], ob
     batch: list[bytes] = []
     received = handed_over = 0
     writing: asyncio.Task[object] | None = None
-    body = request.app.state.senders.body(request)
-    try:
-        async for chunk in body:
-            batch.append(chunk)
-            check(received := received + len(chunk))
-            if received - handed_over >= BATCH_BYTES:
-                # In one piece, the thread need not wait for the GIL after each chunk.
-                data, batch, handed_over = b"".join(batch), [], received
-                if writing:
-                    await writing
-                writing = asyncio.create_task(run_in_threadpool(write, data))
-    finally:
-        await body.aclose()
-        if writing:
-            await writing
+    with Transfer(request.app.state.uploads) as transfer:
+        try:
+            stream = request.stream()
+            while chunk := await transfer.from_client(anext(stream, b"")):
+                transfer.advance(len(chunk))
+                if received <= SMALL_BYTES < received + len(chunk):
+                    await transfer.take_place()
+                batch.append(chunk)
+                check(received := received + len(chunk))
+                if received - handed_over >= BATCH_BYTES:
+                    # In one piece, the thread need not wait for the GIL after each chunk.
+                    data, batch, handed_over = b"".join(batch), [], received
+                    if writing:
+                        await writing
+                    writing = asyncio.create_task(run_in_threadpool(write, data))
+        finally:
+            if writing:
+                await writing
     await run_in_threadpool(write, b"".join(batch))
 
 
 class Spool:
-    """One uploaded file."""
+    """One uploaded file. It is open only between a write and `close`."""
 
     def __init__(self, path: Path, filename: str = "") -> None:
         self.path, self.filename = path, filename
-        self._file = path.open("wb")
+        self._file: BinaryIO | None = None
         self._digest, self._size = hashlib.sha256(), 0
 
     def write(self, data: bytes | memoryview) -> None:
+        self._file = self._file or self.path.open("wb")
         self._size += len(data)
         if len(data) < ASIDE_BYTES:
             self._digest.update(data)
@@ -89,11 +97,14 @@ class Spool:
             written.result()
 
     def finish(self) -> Blob:
+        if not self._file:
+            self.write(b"")
         self.close()
         return Blob(self._digest.hexdigest(), self._size)
 
     def close(self) -> None:
-        self._file.close()
+        if self._file:
+            self._file.close()
 
 
 class Text(bytearray):

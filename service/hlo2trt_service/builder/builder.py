@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from hlo2trt.errors import BuilderCrashedError, BuildLimitError, UnavailableError
@@ -18,6 +18,7 @@ from hlo2trt_service.builder.messages import MESSAGE, NUMBER, PING, Message, Off
 from hlo2trt_service.settings import Settings
 
 TICK_SECONDS = 0.05
+LONGEST_TICK_SECONDS = 1
 MAX_LINE_BYTES = 2**16
 START_TIMEOUTS = 60
 """Loading the compiler from a cold disk takes that many times longer than an answer."""
@@ -103,16 +104,15 @@ class Builder:
             except OSError:
                 raise KilledError from None
 
-            deadline = time.monotonic() + self._settings.max_build_seconds
             outcome = None
-            for said, printed in _read_lines(messages, output):
+            for (said, printed), seconds in zip(_read_lines(messages, output), _seconds_awake()):
                 yield Output([line.decode(errors="replace") for line in printed])
                 for message in map(MESSAGE.validate_json, said):
                     if isinstance(message, Outcome):
                         outcome = message
                     else:
                         yield message
-                if outcome := outcome or self._past_limits(pid, deadline):
+                if outcome := outcome or self._past_limits(pid, seconds):
                     break
             if not outcome:
                 outcome = _crash((yield from self._told(lifeline)))
@@ -141,9 +141,9 @@ class Builder:
                     return self._control.recv(1) == PING
         return False
 
-    def _past_limits(self, pid: int, deadline: float) -> Outcome | None:
+    def _past_limits(self, pid: int, spent_seconds: float) -> Outcome | None:
         seconds, memory = self._settings.max_build_seconds, self._settings.max_build_memory_bytes
-        if time.monotonic() > deadline:
+        if spent_seconds > seconds:
             detail = f"took longer than {seconds:g} s (HLO2TRT_MAX_BUILD_SECONDS)"
         elif private_bytes(pid) > memory:
             detail = f"used more than {memory.human_readable()} (HLO2TRT_MAX_BUILD_MEMORY_BYTES)"
@@ -181,6 +181,15 @@ class Builder:
         control.settimeout(TICK_SECONDS)
         self.offer = Offer.model_validate_json(line)
         self._control, self._parent = control, parent
+
+
+def _seconds_awake() -> Iterator[float]:
+    """Since the first was taken. A long gap between two is a pause, which is not the build's."""
+    total, last = 0.0, time.monotonic()
+    while True:
+        yield total
+        now = time.monotonic()
+        total, last = total + min(now - last, LONGEST_TICK_SECONDS), now
 
 
 def _kill(pid: int, messages: socket.socket) -> None:

@@ -1,9 +1,9 @@
 """Transactions, and the few places where SQLite and PostgreSQL differ."""
 
 import sqlite3
-import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,19 +13,28 @@ import alembic.util
 import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
-from hlo2trt.errors import StorageFullError, UnavailableError
+from hlo2trt.errors import Error, StorageFullError, UnavailableError
 from hlo2trt_service.breaker import Breaker
+from hlo2trt_service.database.tables import builds
+from hlo2trt_service.database.turns import Turns
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 CHORE_SECONDS = 300
 """For a statement of a migration or an eviction, which may go through a whole table."""
+COMPLAINT_SECONDS = 30
 _MIGRATION_LOCK = int.from_bytes(b"hlo2trt")
 _OUTAGES = (
     sql.exc.OperationalError,
     sql.exc.InterfaceError,
     sql.exc.InternalError,  # A read-only standby, or a transaction that the server timed out.
-    sql.exc.TimeoutError,
 )
+_FULL = StorageFullError, "There is no space left for the database."
+_DAMAGED = UnavailableError, "The database is damaged; restore it from a backup."
+_COMPLAINTS: dict[object, tuple[type[Error], str]] = {  # by SQLite's name, or SQLSTATE
+    **dict.fromkeys(["SQLITE_FULL", "53100"], _FULL),
+    **dict.fromkeys(["SQLITE_CORRUPT", "SQLITE_CORRUPT_INDEX", "SQLITE_NOTADB"], _DAMAGED),
+    **dict.fromkeys(["XX001", "XX002"], _DAMAGED),
+}
 
 NOW = sql.cast(sql.extract("epoch", sql.func.now()), sql.Double)
 """The database's clock, which times leases: the hosts of a farm may disagree."""
@@ -38,38 +47,48 @@ class Database:
         url = sql.make_url(url)
         self._is_sqlite = url.get_backend_name() == "sqlite"
         self._breaker = Breaker("database", seconds)
+        self._complaint: str | None = None
+        self._complained_at = 0.0
         if self._is_sqlite:
             # Its one writer may be waiting for a disk that is busy with a large upload.
-            self._turn, self._turn_seconds = threading.Lock(), 2 * seconds
+            self._turns = Turns(1, 2 * seconds)
             self._engine = sql.create_engine(url, pool_size=16, max_overflow=-1)
             sql.event.listen(self._engine, "connect", partial(_configure_sqlite, seconds))
         else:
             from hlo2trt_service.database import postgres  # Needs the `farm` extra.
 
+            self._turns = Turns(connections, seconds)
             self._engine = postgres.engine(url, seconds, connections)
             self._allowing = postgres.allowing
 
+    @property
+    def complaint(self) -> str | None:
+        """That it has lately been full or damaged, which a probe may not run into."""
+        is_recent = time.monotonic() - self._complained_at < COMPLAINT_SECONDS
+        return self._complaint if is_recent else None
+
     @contextmanager
     def read(self, *, chore: bool = False) -> Iterator[sql.Connection]:
-        with self._breaker.guard(), _as_outage():
-            connection = self._engine.connect()
-        is_patient = chore and not self._is_sqlite
-        with (
-            _as_outage(),
-            connection,
-            self._allowing(connection, CHORE_SECONDS) if is_patient else nullcontext(),
-        ):
+        with self._connected(queues=not self._is_sqlite, chore=chore) as connection:
             yield connection
 
     @contextmanager
-    def write(self, *, durable: bool = False, chore: bool = False) -> Iterator[sql.Connection]:
+    def write(
+        self, *, durable: bool = False, chore: bool = False, urgent: bool = False
+    ) -> Iterator[sql.Connection]:
         """Any write survives `kill -9`, and a `durable` one a power cut."""
-        with self._sole_writer(), self.read(chore=chore) as connection:
+        with self._connected(queues=True, chore=chore, urgent=urgent) as connection:
             if self._is_sqlite:
                 connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
             connection.commit()
+
+    def probe(self) -> float:
+        """Its clock. It fails where a lease could not be renewed, as on a read-only standby."""
+        with self.write(urgent=True) as connection:
+            connection.execute(builds.update().where(sql.false()).values(attempts=0))
+            return float(connection.execute(sql.select(NOW)).scalar_one())
 
     def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
         """An insert that has `on_conflict_do_update`."""
@@ -95,35 +114,39 @@ class Database:
                 f"The database is that of a later release; upgrade hlo2trt. ({error})"
             ) from None
         except (UnavailableError, sql.exc.DatabaseError) as error:
-            cause = getattr(error.__cause__, "orig", error.__cause__)
+            cause = getattr(error.__cause__, "orig", error.__cause__) or error
             raise UnavailableError(f"The database cannot be opened: {cause}") from None
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
-    def _sole_writer(self) -> Iterator[None]:
-        """SQLite's own wait for its one writer sleeps and polls."""
-        if not self._is_sqlite:
-            yield
-            return
-        if not self._turn.acquire(timeout=self._turn_seconds):
-            raise self._breaker.refusal()
+    def _connected(
+        self, *, queues: bool, chore: bool, urgent: bool = False
+    ) -> Iterator[sql.Connection]:
+        with ExitStack() as stack:
+            with nullcontext() if self._is_sqlite else self._breaker.guard(), self._explained():
+                if queues:
+                    stack.enter_context(self._turns.turn(urgent))
+                stack.enter_context(self._explained())
+                connection = stack.enter_context(self._engine.connect())
+            if chore and not self._is_sqlite:
+                stack.enter_context(self._allowing(connection, CHORE_SECONDS))
+            yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
             yield
-        finally:
-            self._turn.release()
-
-
-@contextmanager
-def _as_outage() -> Iterator[None]:
-    try:
-        yield
-    except _OUTAGES as error:
-        if getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-            detail = "There is no space left for the database. Nothing was kept."
-            raise StorageFullError(detail) from error
-        raise UnavailableError("The database cannot be reached.") from error
+        except sql.exc.DBAPIError as error:
+            code = getattr(error.orig, "sqlite_errorname", getattr(error.orig, "sqlstate", None))
+            if code in _COMPLAINTS:
+                kind, self._complaint = _COMPLAINTS[code]
+                self._complained_at = time.monotonic()
+                raise kind(self._complaint) from error
+            if isinstance(error, _OUTAGES):
+                raise UnavailableError("The database cannot be reached.") from error
+            raise
 
 
 def _configure_sqlite(seconds: float, connection: sqlite3.Connection, _: object) -> None:

@@ -43,7 +43,6 @@ def engine(url: sql.URL, seconds: float, connections: int) -> sql.Engine:
         url.set(drivername="postgresql+psycopg"),
         pool_size=connections,
         max_overflow=0,
-        pool_timeout=seconds,
         pool_pre_ping=True,
         connect_args={"connect_timeout": math.ceil(seconds)},
     )

@@ -132,6 +132,7 @@ installation = Table(  # one row
     "installation",
     metadata,
     Column("id", Text, primary_key=True),
+    Column("storage_url", Text),  # of a farm's first replica
     Column("damaged_at", Double),  # when a damaged blob was last found
 )
 

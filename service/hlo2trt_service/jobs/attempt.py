@@ -68,6 +68,9 @@ class Attempt:
             self._finish(self._result())
         except _InterruptedError as interruption:
             self._release(interruption.why, counted=interruption.counted)
+        except CANNOT_WRITE as error:  # The result was refused, though every probe passes.
+            why = _outage(error.detail).why
+            self._release(why, counted=not isinstance(error, StorageFullError))
 
     def _result(self) -> Result:
         scratch = None

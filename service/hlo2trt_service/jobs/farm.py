@@ -67,6 +67,7 @@ class Broker:
     def probe(self) -> None:
         with self._app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
+            connection.default_channel.client.set("hlo2trt.probe", "", ex=60)  # It may be full.
 
     def dispatch(self) -> None:
         """Tops up each lane to one ticket for every build that could start."""

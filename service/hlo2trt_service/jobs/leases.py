@@ -113,7 +113,7 @@ class Leases:
     def renew(self, leases: Collection[str]) -> set[str]:
         """Those that still stand."""
         renew = builds.update().where(_RUNNING, builds.c.lease.in_(leases)).values(leased_at=NOW)
-        with self.database.write() as connection:
+        with self.database.write(urgent=True) as connection:
             return set(connection.scalars(renew.returning(builds.c.lease)))
 
     def report(self, job: Job, progress: Progress) -> None:

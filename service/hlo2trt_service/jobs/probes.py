@@ -2,31 +2,23 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent import futures
 from concurrent.futures import Future
 
-import sqlalchemy as sql
-
-from hlo2trt.errors import Error, StorageFullError, UnavailableError
+from hlo2trt.errors import Error, StorageFullError
 from hlo2trt_service import logs
-from hlo2trt_service.database.tables import builds, installation
 from hlo2trt_service.failures import explain
 from hlo2trt_service.jobs.routine import Routine
-from hlo2trt_service.jobs.system import Jobs
 
 WELL_SECONDS, UNWELL_SECONDS = 5, 1
 """Between tries that nobody has asked for."""
-WORKER_ROOM_BYTES = 64 * 2**20
-"""With less, a farm's worker would fail builds that another could do."""
-CHANGE_NOTHING = builds.update().where(sql.false()).values(attempts=0)
-"""It fails where a lease could not be renewed, as on a read-only standby."""
 
 logger = logging.getLogger(__name__)
 
 
 class Probe:
-    def __init__(self, part: str, try_it: Callable[[], None], patience_seconds: float) -> None:
+    def __init__(self, part: str, try_it: Callable[[], object], patience_seconds: float) -> None:
         self._part, self._try_it, self._patience_seconds = part, try_it, patience_seconds
         self._found: str | None = None
         self._began: float | None = None
@@ -72,33 +64,13 @@ class Probe:
             return error.detail
         except Exception as error:
             is_full = isinstance(explain(error), StorageFullError)
-            return f"The {self._part} {'has no space left' if is_full else 'cannot be reached'}."
+            return f"The {self._part} {'has no space left' if is_full else 'cannot be used'}."
         return None
 
 
 class Probes:
-    def __init__(self, jobs: Jobs, is_worker: bool, **more: Callable[[], None]) -> None:
-        self.patience_seconds = jobs.settings.io_timeout_seconds * 0.6
-        store = jobs.blobs.store
-        with jobs.database.read() as connection:
-            mark = f"installation-{connection.scalar(sql.select(installation.c.id))}"
-
-        def try_database() -> None:
-            with jobs.database.write() as connection:
-                connection.execute(CHANGE_NOTHING)
-
-        def try_store() -> None:
-            # The replicas mark their store. A worker could well write to some other one.
-            if is_worker and store.size(mark) is None:
-                raise UnavailableError(
-                    "The store is not the one that the API writes to; see HLO2TRT_STORAGE_URL."
-                )
-            store.probe("probe" if is_worker else mark)
-
-        def try_scratch() -> None:
-            jobs.folder.probe(WORKER_ROOM_BYTES if is_worker else 0)
-
-        tries = {"database": try_database, "store": try_store, "scratch": try_scratch} | more
+    def __init__(self, tries: Mapping[str, Callable[[], object]], timeout_seconds: float) -> None:
+        self.patience_seconds = timeout_seconds * 0.6
         self._each = {part: Probe(part, x, self.patience_seconds) for part, x in tries.items()}
         self.look_again()
 

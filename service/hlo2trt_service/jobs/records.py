@@ -12,6 +12,8 @@ from hlo2trt_service.database import Database
 from hlo2trt_service.database.tables import builds, files, labels, log_chunks
 from hlo2trt_service.jobs.results import INPUT
 
+Rows = Sequence[sql.Row[Any]]
+
 UNFINISHED = builds.c.status.in_(["queued", "running"])
 
 
@@ -25,7 +27,8 @@ class Records:
 
     def get(self, build_id: str) -> Build:
         with self._database.read() as connection:
-            return _describe(connection, [_row(connection, build_id)])[0]
+            outputs = _outputs(connection, rows := [_row(connection, build_id)])
+        return _describe(rows, outputs)[0]
 
     def request(self, build_id: str) -> BuildRequest:
         with self._database.read() as connection:
@@ -55,8 +58,9 @@ class Records:
             query = query.where(number < before)
         with self._database.read() as connection:
             rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
-            cursor = str(rows[limit - 1].number) if len(rows) > limit else None
-            return BuildPage(builds=_describe(connection, rows[:limit]), next_cursor=cursor)
+            outputs = _outputs(connection, rows[:limit])
+        cursor = str(rows[limit - 1].number) if len(rows) > limit else None
+        return BuildPage(builds=_describe(rows[:limit], outputs), next_cursor=cursor)
 
     def log(self, build_id: str, after: int = 0) -> list[tuple[int, str]]:
         """Numbered pieces of the log, each of whole lines."""
@@ -80,13 +84,15 @@ def _row(connection: sql.Connection, build_id: str) -> sql.Row[Any]:
     return row
 
 
-def _describe(connection: sql.Connection, rows: Sequence[sql.Row[Any]]) -> list[Build]:
+def _outputs(connection: sql.Connection, rows: Rows) -> Rows:
+    finished = [row.id for row in rows if row.finished_at]
+    return connection.execute(_OUTPUTS, {"builds": finished}).all() if finished else []
+
+
+def _describe(rows: Rows, stored: Rows) -> list[Build]:
     outputs = defaultdict(list)
-    if finished := [row.id for row in rows if row.finished_at]:
-        for file in connection.execute(_OUTPUTS, {"builds": finished}):
-            outputs[file.build_id].append(
-                File(name=file.name, sha256=file.sha256, bytes=file.bytes)
-            )
+    for file in stored:
+        outputs[file.build_id].append(File(name=file.name, sha256=file.sha256, bytes=file.bytes))
     return [
         Build.model_validate(
             _UNSAID

@@ -1,9 +1,5 @@
 """Takes builds back from workers that have gone silent."""
 
-import sqlalchemy as sql
-
-from hlo2trt_service.database import NOW
-from hlo2trt_service.jobs.probes import CHANGE_NOTHING
 from hlo2trt_service.jobs.system import Jobs
 
 ROUND_SECONDS = 1
@@ -22,9 +18,7 @@ class Recovery:
 
     def round(self) -> None:
         jobs, lease_seconds = self._jobs, self._jobs.settings.lease_seconds
-        with jobs.database.write() as connection:
-            connection.execute(CHANGE_NOTHING)
-            now = connection.execute(sql.select(NOW)).scalar_one()
+        now = jobs.database.probe()
         if not 0 <= now - self._last_round <= max(lease_seconds / 3, 2.5 * ROUND_SECONDS):
             self._watching_since = now
         jobs.leases.recover_abandoned()

@@ -1,5 +1,9 @@
 """Opens the database and the store that the settings name, and joins the parts that use them."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
 import sqlalchemy as sql
 
 from hlo2trt_service.data_folder import DataFolder
@@ -12,7 +16,10 @@ from hlo2trt_service.jobs.records import Records
 from hlo2trt_service.jobs.signals import Signals
 from hlo2trt_service.settings import Settings
 from hlo2trt_service.storage.catalogue import Blobs
+from hlo2trt_service.storage.marks import Mark
 from hlo2trt_service.storage.store import FolderStore, Store
+
+Role = Literal["api", "worker"]
 
 
 class Jobs:
@@ -38,6 +45,22 @@ class Jobs:
         self.cache = cache = Cache(database, blobs)
         self.leases = Leases(settings, database, counters, signals)
         self.intake = Intake(settings, database, blobs, nodes, cache, records, counters, signals)
+
+    def tries(self, role: Role) -> dict[str, Callable[[], object]]:
+        """For each part that a process needs, a call that raises if it is unwell."""
+        settings = self.settings
+        tries: dict[str, Callable[[], object]] = {
+            "database": self.database.probe,
+            "store": partial(self.blobs.store.probe, "probe"),
+            "scratch": self.folder.probe,
+        }
+        if settings.broker_url and settings.storage_url:
+            tries["store"] = Mark(
+                self.database, self.blobs, settings.storage_url, role == "api"
+            ).probe
+        if settings.broker_url and role == "api":
+            return tries | {"builder": self.nodes.probe}
+        return tries | {"disk": self.folder.require_room}
 
     def close(self) -> None:
         self.database.close()

@@ -21,7 +21,13 @@ from hlo2trt_service.database import NOW, Counters, Database
 from hlo2trt_service.database.tables import blobs, builds, files, installation
 from hlo2trt_service.failures import CANNOT_WRITE
 from hlo2trt_service.storage.blob import Blob
-from hlo2trt_service.storage.pieces import PIECE_BYTES, VerifyingReader, digest, pieces
+from hlo2trt_service.storage.pieces import (
+    PIECE_BYTES,
+    UntilBadSector,
+    VerifyingReader,
+    digest,
+    pieces,
+)
 from hlo2trt_service.storage.store import Reader, Store
 
 UNLISTED = ~sql.exists().where(files.c.sha256 == blobs.c.sha256)
@@ -43,14 +49,21 @@ class Blobs:
     def __init__(self, database: Database, store: Store) -> None:
         self._database = database
         self.store = store
+        self.refusal: str | None = None
+        """Set while the store is not the one that the catalogue describes."""
         insert = database.insert(blobs)
         self._upsert = insert.on_conflict_do_update(
             index_elements=[blobs.c.sha256],
             set_={name: insert.excluded[name] for name in ("touched_at", "pieces")},
         )
 
+    def require_own_store(self) -> None:
+        if self.refusal:
+            raise UnavailableError(self.refusal)
+
     def add(self, *found: tuple[Blob, Path]) -> None:
         """Moves files into the store, for good. Rows come first, so that no file lacks one."""
+        self.require_own_store()
         paths = dict(sorted(found, key=lambda each: each[0].sha256))
         rows = [
             {**vars(blob), "pieces": _digests(blob, path), "touched_at": time.time()}
@@ -75,6 +88,7 @@ class Blobs:
 
     def seems_whole(self, blob: Blob, verified_bytes: int = PIECE_BYTES) -> bool:
         """A larger one is only measured, or a cache hit would be as slow as a download."""
+        self.require_own_store()
         if blob.bytes > verified_bytes:
             if (size := self.store.size(blob.sha256)) in (None, blob.bytes):
                 return size is not None
@@ -99,9 +113,10 @@ class Blobs:
             path = self.store.fetch(sha256, scratch)
         except FileNotFoundError:
             raise LostError from None
-        if Blob.of(path).sha256 != sha256:
-            raise self._suspect(sha256)
-        return path
+        with UntilBadSector():
+            if Blob.of(path).sha256 == sha256:
+                return path
+        raise self._suspect(sha256)
 
     def total_bytes(self) -> int:
         with self._database.read() as connection:
@@ -114,6 +129,7 @@ class Blobs:
 
     def collect(self, untouched_since: float) -> None:
         """Deletes the blobs that nothing needs."""
+        self.require_own_store()
         unneeded = (blobs.c.touched_at < untouched_since) & UNLISTED
         with self._database.read(chore=True) as connection:
             digests = connection.scalars(sql.select(blobs.c.sha256).where(unneeded)).all()
@@ -141,14 +157,16 @@ class Blobs:
         """Of the bytes that the store has now. `each` gets the digests of their pieces."""
         whole = hashlib.sha256()
         try:
-            with closing(self.store.open(sha256)) as reader:
+            with UntilBadSector(), closing(self.store.open(sha256)) as reader:
                 for piece in pieces(reader):
                     whole.update(piece)
                     if each is not None:
                         each.append(digest(piece))
+                return whole.hexdigest()
         except FileNotFoundError:
             return None
-        return whole.hexdigest()
+        self.store.probe("probe")  # If the whole disk is failing, the blob is not to blame.
+        return "unreadable"
 
     def _learn(self, sha256: str) -> bytes:
         """Earlier releases kept no digests of pieces."""

@@ -1,7 +1,9 @@
 """A digest for each piece of a blob, so that any range is verified before a byte of it is used."""
 
+import errno
 import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 from hlo2trt_service.storage.store import Reader
 
@@ -16,6 +18,13 @@ def pieces(reader: Reader) -> Iterator[bytes]:
 
 def digest(piece: bytes) -> bytes:
     return hashlib.sha256(piece).digest()
+
+
+class UntilBadSector(AbstractContextManager[None]):
+    """Leaves the block quietly if the disk cannot read the file, which is damage too."""
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, OSError) and error.errno == errno.EIO
 
 
 class VerifyingReader:
@@ -33,10 +42,11 @@ class VerifyingReader:
         number, within = divmod(self._offset, PIECE_BYTES)
         expected = self._digests[number * _DIGEST_BYTES : (number + 1) * _DIGEST_BYTES]
         self._reader.seek(number * PIECE_BYTES)
-        if digest(piece := self._reader.read(PIECE_BYTES)) != expected:
-            raise self._on_damage()
-        self._offset += len(found := piece[within : within + size])
-        return found
+        with UntilBadSector():
+            if digest(piece := self._reader.read(PIECE_BYTES)) == expected:
+                self._offset += len(found := piece[within : within + size])
+                return found
+        raise self._on_damage()
 
     def close(self) -> None:
         self._reader.close()

@@ -15,7 +15,8 @@ from hlo2trt_service.breaker import Breaker
 from hlo2trt_service.storage.store import Reader
 
 CHUNK_BYTES = 16 * 2**20
-SMALL_BYTES = 2**18
+QUICK_BYTES = 2**18
+"""Sent well within the timeout on any link."""
 PART_SECONDS = 300
 """To send one chunk, on a slow link."""
 
@@ -44,7 +45,7 @@ class S3Store:
         self._breaker = Breaker("store", timeout_seconds)
 
     def put(self, sha256: str, file: Path) -> None:
-        if file.stat().st_size <= SMALL_BYTES:
+        if file.stat().st_size <= QUICK_BYTES:
             self._write(sha256, file.read_bytes())
         else:
             self.size(sha256)  # A frozen store fails this sooner.

@@ -54,7 +54,7 @@ def test_status_names_damage_and_a_part_that_is_away(deploy, visit):
     expect(tab.section("Storage")).to_contain_text("1 damaged file dropped")
 
     (service.api.data / "blobs").rename(service.api.data / "aside")
-    expect(tab.section("Workers")).to_contain_text("The store cannot be reached.")
+    expect(tab.section("Workers")).to_contain_text("The store cannot be used.")
     with closing(sqlite3.connect(service.api.data / "jobs.sqlite")) as intruder:
         intruder.execute("BEGIN IMMEDIATE")
         expect(tab.page.locator(".verdict")).to_contain_text(re.compile("Degraded.*The database"))

@@ -21,6 +21,7 @@ def upgrade() -> None:
     installation = op.create_table(
         "installation",
         sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("storage_url", sa.Text, nullable=True),
         sa.Column("damaged_at", sa.Double, nullable=True),
     )
     op.bulk_insert(installation, [{"id": uuid.uuid4().hex}])
