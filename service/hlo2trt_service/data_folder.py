@@ -46,7 +46,7 @@ class DataFolder:
     def require_room(self) -> None:
         """With less, builds would fail that could have waited, or gone to another worker."""
         disk = shutil.disk_usage(self._restored())
-        if disk.free < min(ROOM_BYTES, max(disk.total / 20, 1.5 * RESERVE_BYTES)):
+        if disk.free < min(ROOM_BYTES, max(disk.total / 4, 1.5 * RESERVE_BYTES)):
             raise StorageFullError("The disk has no room to build.")
 
     def tend_reserve(self) -> None:

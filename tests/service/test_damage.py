@@ -224,7 +224,7 @@ def test_results_are_served_while_nothing_can_be_written(deploy):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    mount = ["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", tmp_path]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=256m", "tmpfs", tmp_path]
     if subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("it needs the right to mount a small disk")
     yield tmp_path
