@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.service.harness import HLO2TRT, environment
+from tests.service.harness import HLO2TRT, environment, until
 from tests.service.modules import X, lengthy, npz, tiny
 
 PUBLIC = {"/healthz", "/readyz", "/v1/session"}
@@ -136,6 +136,21 @@ func.func @main(%n: tensor<i64>) -> tensor<i64> {
   return %end : tensor<i64>
 }
 """
+ENDLESS = """
+func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
+  %end = stablehlo.while(%y = %x) : tensor<2x2xf32>
+  cond {
+    %corner = stablehlo.slice %y [0:1, 0:1] : (tensor<2x2xf32>) -> tensor<1x1xf32>
+    %first = stablehlo.reshape %corner : (tensor<1x1xf32>) -> tensor<f32>
+    %more = stablehlo.compare EQ, %first, %first : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.cosine %y : tensor<2x2xf32>
+    stablehlo.return %next : tensor<2x2xf32>
+  }
+  %z = stablehlo.dot %end, %x : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
+  return %z : tensor<2x2xf32>
+}"""
 LARGE = np.zeros(2**20, np.float32)
 
 
@@ -185,3 +200,25 @@ NAMED = {
 def test_the_limit_is_named(strict, limit):
     error = strict.build(**NAMED[limit])["error"]
     assert error["code"] == "limit_exceeded" and limit in error["detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "stage"),
+    [({}, "check"), ({"precision": "fp16", "activations": "half"}, "plan")],
+    ids=["running", "measuring"],
+)
+def test_an_endless_loop_in_xla_ends_at_the_samples_limit(strict, options, stage):
+    sample = npz(in0=X.reshape(2, 2))
+    build = strict.build(ENDLESS, options={"force_fallback": ["while"]} | options, samples=[sample])
+    assert (build["error"]["code"], build["stages"][-1]["name"]) == ("limit_exceeded", stage)
+    assert "2 s (HLO2TRT_MAX_SAMPLE_SECONDS)" in build["error"]["detail"]
+    until(lambda: not strict.node.builders())
+
+
+@pytest.mark.slow
+def test_random_samples_that_loop_for_ever_in_xla_are_inconclusive(strict):
+    build = strict.build(ENDLESS, options={"force_fallback": ["while"], "check": True})
+    assert {check["verdict"] for check in build["checks"]} == {"inconclusive"}
+    assert "HLO2TRT_MAX_SAMPLE_SECONDS" in build["checks"][0]["detail"]
+    until(lambda: not strict.node.builders())

@@ -64,4 +64,4 @@ class Journal:
         return problem.model_copy(update={"detail": detail, "causes": causes})
 
     def _clean(self, text: str) -> str:
-        return visible(self._paths.sub("", text))
+        return visible(self._paths.sub("", text).replace("\0", ""))

@@ -3,18 +3,14 @@
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
-import psutil
 import pytest
 
 from hlo2trt.arrays import write_npz
-from hlo2trt.errors import CheckFailedError, InvalidInputError, LimitExceededError
+from hlo2trt.errors import CheckFailedError, InvalidInputError
 from hlo2trt_conversions.driver import compiler
-from hlo2trt_conversions.driver.checking import blame
-from hlo2trt_conversions.driver.reference.process import Session
 from hlo2trt_plan.graph.types import MLIR_NAME
-from hlo2trt_plan.limits import Limits
 from tests.conversions.checking.checks import checks_of
-from tests.harness import HALF, as_text, bf16, f32, on_a_large_stack, one_op, read
+from tests.harness import as_text, bf16, f32, on_a_large_stack, one_op, read
 
 X = f32([[1, -2], [3, 4]])
 SMALL = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "int4", "uint4"]
@@ -102,50 +98,3 @@ def test_sizes_are_held_to_bounds_and_formulas_before_the_build(compile):
 def test_keep_failed_still_gives_a_bundle_for_an_output_of_another_shape():
     (check,) = checks_of(transposing("float32"), {"in0": X, "out0": X[0]}, keep_failed=True)
     assert check.verdict == "failed"
-
-
-ENDLESS = """
-func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
-  %end = stablehlo.while(%y = %x) : tensor<2x2xf32>
-  cond {
-    %corner = stablehlo.slice %y [0:1, 0:1] : (tensor<2x2xf32>) -> tensor<1x1xf32>
-    %first = stablehlo.reshape %corner : (tensor<1x1xf32>) -> tensor<f32>
-    %more = stablehlo.compare EQ, %first, %first : (tensor<f32>, tensor<f32>) -> tensor<i1>
-    stablehlo.return %more : tensor<i1>
-  } do {
-    %next = stablehlo.cosine %y : tensor<2x2xf32>
-    stablehlo.return %next : tensor<2x2xf32>
-  }
-  %z = stablehlo.dot %end, %x : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<2x2xf32>
-  return %z : tensor<2x2xf32>
-}"""
-IN_XLA = {"force_fallback": ["while"], "limits": Limits(sample_seconds=1)}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("options", "stage"),
-    [({}, "check"), ({"check": True}, "check"), (HALF, "plan"), ({"force_fallback": []}, "check")],
-    ids=["running", "checking", "measuring", "simulated"],
-)
-def test_an_endless_loop_ends_at_the_limit(compile, options, stage):
-    with pytest.raises(LimitExceededError, match=r"of 1 s \(HLO2TRT_MAX_SAMPLE_SECONDS\)"):
-        compile(ENDLESS, {"in0": X}, **IN_XLA | options)
-    assert compile.stages[-1] == stage
-
-
-@pytest.mark.slow
-def test_an_endless_loop_in_xla_is_stopped_and_the_next_sample_runs(compile):
-    compile(ENDLESS, {"in0": X * np.nan}, **IN_XLA | {"limits": Limits()})
-    before = psutil.Process().children()
-    with Session(Limits()) as session:
-        assert blame.steps(session, read(ENDLESS, **IN_XLA), None, {"in0": X}) == []
-    assert len(psutil.Process().children()) == len(before) - 1
-    (check,) = compile(ENDLESS, {"in0": X * np.nan}, **IN_XLA | {"limits": Limits()}).checks
-    assert check.status == "ran"
-
-
-@pytest.mark.slow
-def test_random_samples_that_loop_for_ever_in_xla_are_inconclusive():
-    for check in checks_of(ENDLESS, **IN_XLA):
-        assert check.verdict == "inconclusive" and "HLO2TRT_MAX_SAMPLE_SECONDS" in check.detail

@@ -2,21 +2,16 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from hlo2trt.errors import Error
-from hlo2trt.manifest import Manifest
+from hlo2trt.manifest import Manifest, Segment
 from hlo2trt.runner.model import Model
 from hlo2trt.runner.values import accept
-from hlo2trt_conversions.driver.checking.running import (
-    Arrays,
-    lowered,
-    manifest_of,
-    remote_of,
-    run_segment,
-)
-from hlo2trt_conversions.driver.reference.process import Session
+from hlo2trt_conversions.driver.checking.running import Arrays, lowered, manifest_of
+from hlo2trt_conversions.driver.reference.process import Remote, Session
 from hlo2trt_conversions.driver.reference.requests import (
     NoReferenceError,
     TooCostlyError,
@@ -24,8 +19,9 @@ from hlo2trt_conversions.driver.reference.requests import (
     Way,
 )
 from hlo2trt_conversions.driver.source import Source
-from hlo2trt_plan.graph.types import is_whole
+from hlo2trt_plan.graph.types import Array, is_whole
 from hlo2trt_plan.program import Program
+from hlo2trt_plan.stablehlo.wire import Form
 
 Reference = Callable[[Way, Arrays], Arrays]
 """From inputs to outputs. Raises `NoReferenceError`."""
@@ -58,16 +54,24 @@ def of_lowering(session: Session, source: Source, program: Program) -> Reference
     remotes = []
     for part, spec in zip(planned.parts, manifest.segments):
         assert isinstance(part, bytes)
-        remotes.append(remote_of(session, spec, part))
+        host = frozenset(at for at, each in enumerate(spec.inputs) if each.host)
+        remotes.append(session.remote(partial(Upload, part, Form.PORTABLE_ARTIFACT, host=host)))
 
     def run(way: Way, inputs: Arrays) -> Arrays:
-        executors = [partial(run_segment, way, *pair) for pair in zip(remotes, manifest.segments)]
+        executors = [partial(_run_segment, way, *pair) for pair in zip(remotes, manifest.segments)]
         try:
             return dict(zip(program.output_names, Model(manifest, executors)(**inputs)))
         except Error as error:
             raise NoReferenceError(error.detail.rstrip(".")) from None
 
     return run
+
+
+def _run_segment(
+    way: Way, remote: Remote, spec: Segment, inputs: dict[str, Any], profile: int
+) -> dict[str, Array]:
+    results = remote(way, [inputs[each.name] for each in spec.inputs])
+    return {each.name: result for each, result in zip(spec.outputs, results)}
 
 
 class References:

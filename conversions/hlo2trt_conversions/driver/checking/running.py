@@ -2,30 +2,18 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hlo2trt.errors import (
-    BuilderCrashedError,
-    BuildLimitError,
-    CheckFailedError,
-    InvalidInputError,
-    LimitExceededError,
-)
+from hlo2trt.errors import CheckFailedError, InvalidInputError, LimitExceededError
 from hlo2trt.manifest import Manifest, Segment
 from hlo2trt.runner import Executor, Model
+from hlo2trt.runner.xla import XlaSegment
 from hlo2trt_conversions.driver import reporting
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.driver.planning import Planned
-from hlo2trt_conversions.driver.reference.process import Remote, Session
-from hlo2trt_conversions.driver.reference.requests import (
-    NoReferenceError,
-    TooCostlyError,
-    TooSlowError,
-    Upload,
-    Way,
-)
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_conversions.network import backends
 from hlo2trt_conversions.simulator import Machine, SimulationError, read
@@ -35,7 +23,6 @@ from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation import fallback
 from hlo2trt_plan.segmentation.boundaries import Boundaries
 from hlo2trt_plan.segmentation.segments import segment, with_copies
-from hlo2trt_plan.stablehlo.wire import Form
 
 Arrays = Mapping[str, Array]
 
@@ -53,9 +40,6 @@ def simulated(
 ) -> Model:
     """Its clock starts now. `observe` is shown each tensor of each network, by name."""
     manifest = manifest_of(source, planned)
-    if not all(isinstance(part, Conversion) for part in planned.parts):
-        with Session(source.limits, as_runner=True) as session:
-            session.start().await_start()
     deadline = time.monotonic() + source.limits.sample_seconds
 
     def engine(conversion: Conversion) -> Executor:
@@ -72,18 +56,17 @@ def simulated(
         return run
 
     def xla(spec: Segment, part: bytes) -> Executor:
-        """In another process, as nothing else can stop it."""
+        """Nothing stops XLA, so a late run is left behind until the build's process ends."""
+        execute = XlaSegment(spec, part)
 
         def run(inputs: dict[str, Any], profile: int) -> Arrays:
-            left = replace(source.limits, sample_seconds=deadline - time.monotonic())
+            aside = ThreadPoolExecutor(1)
+            running = aside.submit(execute, inputs, profile)
+            aside.shutdown(wait=False)
             try:
-                with Session(left, as_runner=True) as session:
-                    return run_segment("segment", remote_of(session, spec, part), spec, inputs)
-            except TooSlowError:
+                return running.result(deadline - time.monotonic())
+            except TimeoutError:
                 raise _too_slow(source.limits) from None
-            except NoReferenceError as error:
-                kind = BuildLimitError if isinstance(error, TooCostlyError) else BuilderCrashedError
-                raise kind(f"XLA could not run {spec.file}: {error}.") from None
 
         return run
 
@@ -99,18 +82,6 @@ def _too_slow(limits: Limits) -> LimitExceededError:
         f"Running a sample took longer than its time limit of {limits.sample_seconds:g} s "
         "(HLO2TRT_MAX_SAMPLE_SECONDS)."
     )
-
-
-def remote_of(session: Session, spec: Segment, part: bytes) -> Remote:
-    host = frozenset(at for at, each in enumerate(spec.inputs) if each.host)
-    return session.remote(partial(Upload, part, Form.PORTABLE_ARTIFACT, host=host))
-
-
-def run_segment(
-    way: Way, remote: Remote, spec: Segment, inputs: dict[str, Any], profile: int = 0
-) -> Arrays:
-    results = remote(way, [inputs[each.name] for each in spec.inputs])
-    return {each.name: result for each, result in zip(spec.outputs, results)}
 
 
 def lowered(program: Program) -> Planned:

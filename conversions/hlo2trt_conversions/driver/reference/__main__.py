@@ -4,30 +4,21 @@ import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from multiprocessing.connection import Connection
 
-from hlo2trt.errors import Error
-from hlo2trt.runner.xla import XlaProgram
 from hlo2trt_conversions.driver.reference.program import Program
 from hlo2trt_conversions.driver.reference.requests import NoReferenceError, Request
 from hlo2trt_plan.graph.types import Array
 
 _STACK_BYTES = 512 * 2**20
-_segment = lru_cache(4)(XlaProgram)
-"""Each sample brings its segments again."""
 
 
-def _answer(request: Request, programs: dict[int, Program]) -> list[Array] | Exception:
+def _answer(request: Request, programs: dict[int, Program]) -> list[Array] | NoReferenceError:
     try:
-        if request.upload and request.way == "segment":
-            return _segment(request.upload.data, request.upload.host)(request.inputs)
         if request.upload:
             programs[request.program] = Program(request.upload)
         return programs[request.program].run(request.way, request.inputs)
     except Exception as error:  # jaxlib has no one class for the faults of MLIR and XLA
-        if request.way == "segment" and isinstance(error, Error):
-            return error
         return NoReferenceError(" ".join(str(error).split())[:300].rstrip(". "))
 
 
@@ -36,7 +27,6 @@ def _serve(connection: Connection) -> None:
     programs: dict[int, Program] = {}
     threading.stack_size(_STACK_BYTES)
     worker = ThreadPoolExecutor(1)
-    connection.send(None)  # it has loaded
     while True:
         if (request := connection.recv()) is None:
             programs.clear()

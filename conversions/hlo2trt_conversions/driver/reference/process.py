@@ -15,7 +15,6 @@ from hlo2trt_conversions.driver.reference.requests import (
     NoReferenceError,
     Request,
     TooCostlyError,
-    TooSlowError,
     Upload,
     Way,
 )
@@ -29,12 +28,11 @@ _TICK_SECONDS = 0.05
 # large x * scale less its own maximum is not 0, and a softmax of it gives NaN.
 _FLAGS = ["--xla_allow_excess_precision=false"]
 _FLAGS += ["--xla_cpu_max_isa=AVX"] * (platform.machine() == "x86_64")
+_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": " ".join(_FLAGS)}
 
 
 class _Process:
-    def __init__(self, as_runner: bool) -> None:
-        environment = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
-        environment |= {} if as_runner else {"XLA_FLAGS": " ".join(_FLAGS)}
+    def __init__(self) -> None:
         self.connection, theirs = Pipe()
         with theirs:
             self.child = subprocess.Popen(
@@ -45,17 +43,10 @@ class _Process:
                     str(theirs.fileno()),
                 ],
                 pass_fds=[theirs.fileno()],
-                env=os.environ | environment,
+                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=subprocess.DEVNULL,
             )
         self.loaded: set[int] = set()
-        self._is_up = False
-
-    def await_start(self) -> None:
-        """Loading JAX is no part of a sample's time."""
-        if not self._is_up:
-            self.connection.recv()
-            self._is_up = True
 
     def kill(self) -> int:
         self.child.kill()
@@ -63,16 +54,15 @@ class _Process:
         return self.child.wait()
 
 
-_idle: dict[bool, list[_Process]] = {False: [], True: []}
+_idle: list[_Process] = []
 """Starting one takes a second, so the next check in this process takes it over."""
 
 
 class Session:
     """Starts a process when it needs one, and another if that has been lost."""
 
-    def __init__(self, limits: Limits, *, as_runner: bool = False) -> None:
-        """With `as_runner`, XLA has the settings that it has where a bundle runs."""
-        self._limits, self._as_runner, self._numbers = limits, as_runner, count()
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._numbers = limits, count()
         self._process: _Process | None = None
         self._gave_up: TooCostlyError | None = None
         """One limit is waited for at most, so that the build's own is not reached."""
@@ -84,16 +74,15 @@ class Session:
         if (process := self._process) and process.child.poll() is None:
             process.connection.send(None)
             process.loaded.clear()
-            _idle[self._as_runner].append(process)
+            _idle.append(process)
 
     def start(self) -> _Process:
         if not self._process:
-            idle = _idle[self._as_runner]
-            self._process = idle.pop() if idle else _Process(self._as_runner)
+            self._process = _idle.pop() if _idle else _Process()
         return self._process
 
     def remote(self, upload: Callable[[], Upload]) -> Remote:
-        """Its runs raise `NoReferenceError`, and a segment's also the runner's errors."""
+        """Its runs raise `NoReferenceError`."""
         number = next(self._numbers)
 
         def run(way: Way, inputs: Sequence[Array]) -> list[Array]:
@@ -111,16 +100,15 @@ class Session:
                 process.kill()
                 raise
             self._process = process
-            if isinstance(answer, Exception):
+            if isinstance(answer, NoReferenceError):
                 raise answer
             process.loaded.add(number)
             return answer
 
         return run
 
-    def _ask(self, process: _Process, request: Request) -> list[Array] | Exception:
+    def _ask(self, process: _Process, request: Request) -> list[Array] | NoReferenceError:
         seconds = self._limits.sample_seconds
-        process.await_start()
         process.connection.send(request)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
@@ -128,9 +116,9 @@ class Session:
             if used > self._limits.memory_bytes:
                 raise TooCostlyError("it needs more memory than a build may use")
             if process.connection.poll(_TICK_SECONDS):
-                answer: list[Array] | Exception = process.connection.recv()
+                answer: list[Array] | NoReferenceError = process.connection.recv()
                 return answer
-        raise TooSlowError(f"it took longer than {seconds:g} s (HLO2TRT_MAX_SAMPLE_SECONDS)")
+        raise TooCostlyError(f"it took longer than {seconds:g} s (HLO2TRT_MAX_SAMPLE_SECONDS)")
 
 
 def _ending(code: int) -> str:

@@ -31,8 +31,7 @@ class Wider:
     """Each one rounds differently."""
 
 
-Way = Literal["xla", "interpreter", "segment"] | Wider
-"""A `segment` of a plan is run as the runner would, with no change."""
+Way = Literal["xla", "interpreter"] | Wider
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,3 @@ class NoReferenceError(Exception):
 
 class TooCostlyError(NoReferenceError):
     """It passed a limit, as any other way of running the module would."""
-
-
-class TooSlowError(TooCostlyError):
-    pass
