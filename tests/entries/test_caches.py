@@ -54,6 +54,7 @@ def follow(session, decoder, calls):
     assert_same(jax.tree.leaves(held), jax.tree.leaves(cache), **loose)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoder", cases(DECODERS, quick=3))
 def test_a_step_moves_its_weights_and_its_cache_once(build, start, decoder):
     built = build(decoder.exported(), weights := decoder.weights(), state="donated")
@@ -360,6 +361,7 @@ def test_a_dynamic_batch_sizes_the_state_at_the_first_call(build, start):
     assert built.in_place() == [True]
 
 
+@pytest.mark.slow
 def test_a_prefill_that_makes_the_cache_gives_it_the_layout_that_decode_holds(build, start):
     decoder = Decoder(layers=1)
 

@@ -109,6 +109,7 @@ def test_a_failed_check_shows_its_figures_and_may_keep_its_bundle(hlo2trt, where
     assert "FAILED its check" in hlo2trt("inspect m.zip").stdout
 
 
+@pytest.mark.slow
 def test_a_key_comes_from_the_environment(hlo2trt, strict, monkeypatch):
     monkeypatch.setenv("HLO2TRT_SERVER", strict.url)
     assert hlo2trt("build model.mlir", tiny()).returncode == 8
@@ -253,6 +254,7 @@ def test_entries_are_built_run_and_given_other_weights(hlo2trt, where, tmp_path)
     assert (short.returncode, "lack b" in short.stderr) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_plan_says_that_complex_numbers_travel_as_pairs(hlo2trt):
     ended = hlo2trt("plan model.mlir --complex-as-pairs", FOURIER)
     assert "out0: complex64[5], carried as pairs of float32" in ended.stdout

@@ -87,6 +87,7 @@ def test_the_services_own_pages_and_local_names_are_let_in(embedded):
         assert embedded.http.get("/v1/builds", headers=headers).status_code == 200
 
 
+@pytest.mark.slow
 def test_listening_beyond_loopback_needs_a_key_or_a_flag(tmp_path):
     command = [*HLO2TRT, "serve", "--host", "0.0.0.0", "--port", "0", "--data-dir", tmp_path]
     ended = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=60)

@@ -215,6 +215,7 @@ def test_dynamic_batches_and_sizes(platform):
         assert_same(built.model(a), by_lapack(function, a), 1e-4)
 
 
+@pytest.mark.slow
 @PLATFORMS
 def test_f64_runs_in_xla_on_any_machine_unless_it_is_narrowed(platform):
     def function(a):

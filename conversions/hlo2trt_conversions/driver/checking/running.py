@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -57,11 +57,11 @@ def simulated(
 
     def xla(spec: Segment, part: bytes) -> Executor:
         """Nothing stops XLA, so a late run is left behind until the build's process ends."""
-        execute = XlaSegment(spec, part)
+        execute: Callable[..., Any] = XlaSegment(spec, part)
 
         def run(inputs: dict[str, Any], profile: int) -> Arrays:
             aside = ThreadPoolExecutor(1)
-            running = aside.submit(execute, inputs, profile)
+            running: Future[Arrays] = aside.submit(execute, inputs, profile)
             aside.shutdown(wait=False)
             try:
                 return running.result(deadline - time.monotonic())
