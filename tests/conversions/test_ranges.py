@@ -45,6 +45,7 @@ def test_nothing_is_kept_without_a_risk_that_a_sample_shows(tmp_path, options):
     assert (built.kernels.totals.f32_products, built.plan.notes) == (0, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activations", ["fp32", "half"])
 def test_a_tied_embedding_is_stored_once_and_in_half(tmp_path, activations):
     def engine_bytes(table):

@@ -69,6 +69,7 @@ def test_a_step_moves_its_weights_and_its_cache_once(build, start, decoder):
     assert totals.kernels <= 12 * decoder.layers + 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "decoder",
     cases(

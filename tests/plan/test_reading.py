@@ -218,6 +218,7 @@ def test_the_fingerprint_heeds_element_types_and_what_is_inside_regions():
     assert len({fingerprint(read(template.format(*case))) for case in cases}) == len(cases)
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.lists(st.tuples(st.integers(4, 10**4), st.integers(0, 255)), max_size=4), st.integers(4, 500)

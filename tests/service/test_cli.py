@@ -36,6 +36,7 @@ def where(request, embedded):
     return f"--server {embedded.url}" if request.param == "server" else ""
 
 
+@pytest.mark.slow
 def test_build_needs_no_server_and_gives_the_services_bundle(hlo2trt, embedded, tmp_path):
     (tmp_path / "x.npz").write_bytes(npz(in0=X))
     ended = hlo2trt("build model.mlir -o here.zip --check --sample x.npz", tiny())
@@ -98,6 +99,7 @@ def test_each_kind_of_failure_has_its_exit_code(
     assert not (tmp_path / "model.engine").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_check_shows_its_figures_and_may_keep_its_bundle(hlo2trt, where, tmp_path):
     (tmp_path / "x.npz").write_bytes(npz(in0=X, out0=np.tanh(X + 0.5) * 1.01))
     command = f"build model.mlir -o m.zip --sample x.npz {where}"

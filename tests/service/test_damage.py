@@ -21,9 +21,11 @@ from hlo2trt_service.storage.blob import Blob
 from hlo2trt_service.storage.catalogue import LostError
 from hlo2trt_service.storage.pieces import PIECE_BYTES
 from hlo2trt_service.storage.store import FolderStore
+from tests.service.conftest import WAITING
 from tests.service.harness import Deployment, engine_of, until
 from tests.service.modules import heavy, lengthy, tiny
 
+pytestmark = WAITING
 slow = pytest.mark.slow
 
 SCALED = """\
@@ -247,10 +249,11 @@ def test_a_full_disk_serves_results_and_keeps_the_queue(small_disk, deploy, setu
     until(lambda: "no room" in service.reasons() or "no space" in service.reasons(), 15)
     assert service.get(queued, wait=2)["status"] == "queued"
 
+    until(lambda: fill() or not any(small_disk.glob("*/data/reserve")))
     fill()  # What the service had in reserve, too.
     for what in ("engine", "bundle"):
         assert_downloads(service, done, what)
-    assert service.post(tiny()).status_code == 507
+    assert service.post(heavy()).status_code == 507
     (small_disk / "filler").unlink()
     assert {service.finish(build)["status"] for build in (running, queued)} == {"succeeded"}
 

@@ -9,9 +9,12 @@ import httpx
 import numpy as np
 import pytest
 
+from tests.service.conftest import WAITING
 from tests.service.harness import is_gone, until
 from tests.service.modules import GIGABYTE, endless, lengthy, tiny, weighted
 from tests.service.servers import frozen
+
+pytestmark = WAITING
 
 
 def test_a_crash_fails_that_build_alone_with_its_signal_and_log(service):

@@ -22,12 +22,12 @@ from hlo2trt_service.jobs.system import Jobs
 from hlo2trt_service.settings import Settings
 from hlo2trt_service.storage.blob import Blob
 from hlo2trt_service.storage.s3 import S3Store
-from tests.service.conftest import FARM
+from tests.service.conftest import FARM, WAITING
 from tests.service.harness import Daemon, Deployment, is_gone, new_farm, until
 from tests.service.modules import lengthy, tiny
 from tests.service.servers import Servers, frozen
 
-pytestmark = FARM
+pytestmark = [*FARM, WAITING]
 
 LEASE = 4
 STOPPED_OR_FROZEN = pytest.mark.parametrize("how", ["stopped", "frozen"])

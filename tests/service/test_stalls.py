@@ -12,10 +12,11 @@ import pytest
 
 import hlo2trt
 from tests.service import harness
+from tests.service.conftest import WAITING
 from tests.service.harness import Deployment, until
 from tests.service.modules import heavy, lengthy, tiny, weighted
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, WAITING]
 
 FORM = (
     b"POST /v1/builds HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999\r\n"
@@ -101,7 +102,9 @@ def test_a_crowd_that_does_not_read_keeps_nobody_out(patient, connect, what):
 
 def test_a_form_holds_one_file_open_however_many_parts_it_has(patient, connect):
     connect(patient, FORM + PART % bytes(2**17) * 60)
-    until(lambda: len([*patient.api.data.glob("scratch/*/samples-*")]) > 30)
+    until(
+        lambda: any((x / "samples-30").exists() for x in (patient.api.data / "scratch").iterdir())
+    )
     assert sum("samples-" in file.path for file in patient.api.process.open_files()) <= 1
 
 

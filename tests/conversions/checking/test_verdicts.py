@@ -31,6 +31,7 @@ def tiny_llama(ids, dtype):
     return (norm(x) @ table.T).astype("float32")
 
 
+@pytest.mark.slow
 def test_a_bf16_llama_passes_and_fails_when_its_logits_are_scaled_by_3_percent():
     ids = small(1, 12, high=256)
     text = as_text(lambda ids: tiny_llama(ids, bf16), ids)

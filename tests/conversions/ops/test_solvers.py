@@ -201,6 +201,7 @@ def test_what_is_built_on_singular_values(platform):
     assert_as_lapack(function, normal(7, 3), platform=platform)
 
 
+@pytest.mark.slow
 @PLATFORMS
 def test_dynamic_batches_and_sizes(platform):
     def function(a):
