@@ -11,8 +11,6 @@ FARM = [
     pytest.mark.slow,
     pytest.mark.skipif("FARM_DATABASE_URL" not in os.environ, reason="they need .ci/with-farm"),
 ]
-WAITING = pytest.mark.xdist_group("waiting")
-"""Tests that mostly wait. With `--dist loadgroup` they start first, and share one process."""
 
 
 @pytest.fixture(scope="session", params=["embedded", pytest.param("farm", marks=FARM)])

@@ -21,11 +21,9 @@ from hlo2trt_service.storage.blob import Blob
 from hlo2trt_service.storage.catalogue import LostError
 from hlo2trt_service.storage.pieces import PIECE_BYTES
 from hlo2trt_service.storage.store import FolderStore
-from tests.service.conftest import WAITING
 from tests.service.harness import Deployment, engine_of, until
 from tests.service.modules import heavy, lengthy, tiny
 
-pytestmark = WAITING
 slow = pytest.mark.slow
 
 SCALED = """\
@@ -65,6 +63,7 @@ def damaged_files(service):
     return service.http.get("/v1/status").json()["damaged_files"]
 
 
+@pytest.mark.soak
 @slow
 @pytest.mark.parametrize("what", ["engine", "bundle"])
 @pytest.mark.parametrize(
@@ -107,6 +106,7 @@ def test_damage_late_in_a_file_cuts_the_download_short_of_it(rotting, what):
     assert rotting.fetch(build, what).status_code == 410
 
 
+@pytest.mark.soak
 @slow
 def test_a_range_beside_the_damage_in_its_piece_is_refused(rotting):
     build = rotting.build(heavy())
@@ -159,6 +159,7 @@ def test_the_client_heals_its_uploads_and_its_result(rotting, tmp_path):
     hlo2trt.Bundle(tmp_path / "model.zip").verify()
 
 
+@pytest.mark.soak
 @slow
 def test_the_client_writes_no_second_result_into_a_pipe(rotting):
     rotting.damage(engine_of(rotting.build(module := heavy())), last_bit)
@@ -198,6 +199,7 @@ def test_a_blob_and_its_name_are_on_the_disk_when_it_counts_as_stored(tmp_path, 
     assert synced == [("upload", None), ("blobs", None), (name[:2], 7)]
 
 
+@pytest.mark.soak
 @slow
 def test_the_scratch_folder_may_be_removed_between_builds_and_under_one(rotting):
     for daemon in rotting.daemons:
@@ -210,6 +212,7 @@ def test_the_scratch_folder_may_be_removed_between_builds_and_under_one(rotting)
     assert_downloads(rotting, build, "bundle")
 
 
+@pytest.mark.soak
 @slow
 def test_results_are_served_while_nothing_can_be_written(deploy):
     service = deploy(io_timeout_seconds=1)
@@ -233,6 +236,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
+@pytest.mark.soak
 @slow
 def test_a_full_disk_serves_results_and_keeps_the_queue(small_disk, deploy, setup):
     def fill():
@@ -258,6 +262,7 @@ def test_a_full_disk_serves_results_and_keeps_the_queue(small_disk, deploy, setu
     assert {service.finish(build)["status"] for build in (running, queued)} == {"succeeded"}
 
 
+@pytest.mark.soak
 @slow
 def test_a_file_that_the_disk_cannot_read_is_damaged(deploy):
     service = deploy()

@@ -6,12 +6,12 @@ import httpx
 import psycopg
 import pytest
 
-from tests.service.conftest import FARM, WAITING
+from tests.service.conftest import FARM
 from tests.service.harness import Deployment, is_gone, new_farm, until
 from tests.service.modules import lengthy, tiny
 from tests.service.servers import frozen
 
-pytestmark = [*FARM, WAITING]
+pytestmark = FARM
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,9 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.service.conftest import WAITING
 from tests.service.harness import is_gone, until
 from tests.service.modules import GIGABYTE, endless, lengthy, tiny, weighted
 from tests.service.servers import frozen
-
-pytestmark = WAITING
 
 
 def test_a_crash_fails_that_build_alone_with_its_signal_and_log(service):
@@ -84,6 +81,7 @@ def test_a_frozen_warm_parent_is_named_and_replaced(deploy):
     assert not service.reasons()
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 def test_cancel_and_the_time_limit_do_not_need_the_warm_parent(deploy):
     service = deploy(io_timeout_seconds=600, max_build_seconds=3, workers=3)
@@ -103,6 +101,7 @@ def test_cancel_and_the_time_limit_do_not_need_the_warm_parent(deploy):
     assert {service.finish(build)["status"] for build in waiting} == {"succeeded"}
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 def test_a_service_that_was_asleep_keeps_its_running_builds(deploy):
     service = deploy(lease_seconds=3, io_timeout_seconds=2, max_attempts=1, max_build_seconds=15)

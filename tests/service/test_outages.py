@@ -22,12 +22,12 @@ from hlo2trt_service.jobs.system import Jobs
 from hlo2trt_service.settings import Settings
 from hlo2trt_service.storage.blob import Blob
 from hlo2trt_service.storage.s3 import S3Store
-from tests.service.conftest import FARM, WAITING
+from tests.service.conftest import FARM
 from tests.service.harness import Daemon, Deployment, is_gone, new_farm, until
 from tests.service.modules import lengthy, tiny
 from tests.service.servers import Servers, frozen
 
-pytestmark = [*FARM, WAITING]
+pytestmark = FARM
 
 LEASE = 4
 STOPPED_OR_FROZEN = pytest.mark.parametrize("how", ["stopped", "frozen"])
@@ -100,6 +100,7 @@ def test_an_outage_is_named_costs_no_attempt_and_loses_no_result(farm, servers, 
     assert [times_logged(farm, build, "started") for build in (ending, running)] == [1, 1]
 
 
+@pytest.mark.soak
 def test_a_build_that_is_started_in_an_outage_goes_back_to_the_queue(servers, tmp_path):
     """This process is the worker, so that the outage begins between the claim and the fetch."""
     settings = Settings(data_dir=tmp_path, **new_farm(), io_timeout_seconds=1, max_attempts=1)
@@ -119,6 +120,7 @@ def test_a_build_that_is_started_in_an_outage_goes_back_to_the_queue(servers, tm
     assert [(x.status, x.attempts) for x in ends] == [("queued", 0)] * 2 + [("succeeded", 1)]
 
 
+@pytest.mark.soak
 def test_probes_and_downloads_of_a_frozen_store_leave_the_other_routes_free(farm, servers):
     done = farm.build(tiny())
     paths = ["/readyz", "/v1/status", f"/v1/builds/{done['id']}/engine"] * 30
@@ -128,6 +130,7 @@ def test_probes_and_downloads_of_a_frozen_store_leave_the_other_routes_free(farm
         assert [reply.status_code for reply in replies] == [503, 200, 503] * 30
 
 
+@pytest.mark.soak
 def test_a_crowd_is_refused_by_a_frozen_database_and_uses_no_more_than_its_pool(farm, servers):
     with ThreadPoolExecutor(90) as pool:
         assert {reply.status_code for reply in pool.map(farm.http.get, ["/v1/builds"] * 90)} == {
@@ -142,6 +145,7 @@ def test_a_crowd_is_refused_by_a_frozen_database_and_uses_no_more_than_its_pool(
             assert farm.http.get("/healthz").status_code == 200
 
 
+@pytest.mark.soak
 @STOPPED_OR_FROZEN
 def test_builds_outlast_the_broker_and_none_runs_twice(farm, servers, how):
     with farm.held(lengthy()) as (first, _), farm.held(lengthy()) as (second, _):
@@ -154,6 +158,7 @@ def test_builds_outlast_the_broker_and_none_runs_twice(farm, servers, how):
     assert_built_at_the_first_attempt(farm, first, second, before, during)
 
 
+@pytest.mark.soak
 def test_a_farm_that_was_asleep_keeps_its_running_builds(farm):
     with farm.held(lengthy()) as (build, _), frozen(farm.node.process):
         with frozen(farm.api.process):
@@ -162,6 +167,7 @@ def test_a_farm_that_was_asleep_keeps_its_running_builds(farm):
     assert_built_at_the_first_attempt(farm, build)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("wrong", ["s3://hlo2trt/elsewhere", "s3://no-such-bucket"])
 def test_a_worker_with_the_wrong_store_is_named_and_fails_nothing(farm, tmp_path, wrong):
     stray = Daemon("worker", tmp_path, **farm.settings | {"storage_url": wrong})
@@ -176,6 +182,7 @@ def test_a_worker_with_the_wrong_store_is_named_and_fails_nothing(farm, tmp_path
         assert stray.process.wait(60) == 0
 
 
+@pytest.mark.soak
 def test_a_replica_with_the_wrong_store_is_not_ready_and_accepts_nothing(farm, tmp_path):
     done = farm.build(tiny())
     with Deployment(
@@ -187,6 +194,7 @@ def test_a_replica_with_the_wrong_store_is_not_ready_and_accepts_nothing(farm, t
         assert_refused(stray.fetch(done, "engine"), "store")
 
 
+@pytest.mark.soak
 def test_a_broker_that_refuses_writes_is_named(farm, servers):
     with redis.from_url(servers.broker.url) as admin:
         admin.config_set("maxmemory", 1)
@@ -198,6 +206,7 @@ def test_a_broker_that_refuses_writes_is_named(farm, servers):
     assert_built_at_the_first_attempt(farm, build)
 
 
+@pytest.mark.soak
 def test_a_busy_database_is_not_taken_for_one_that_is_away(servers):
     """The line takes three times the timeout to pass."""
 
@@ -212,6 +221,7 @@ def test_a_busy_database_is_not_taken_for_one_that_is_away(servers):
         assert [*pool.map(query, range(40))] == [1] * 40
 
 
+@pytest.mark.soak
 def test_a_result_is_given_up_at_its_deadline_and_that_is_no_attempt(servers, deploy):
     farm = deploy(**new_farm(), max_outage_seconds=1, max_attempts=1)
     for part in ("store", "database"):
@@ -232,6 +242,7 @@ def test_a_process_that_is_stuck_in_a_transaction_holds_up_no_build(farm):
         stuck.rollback()
 
 
+@pytest.mark.soak
 def test_statements_locks_and_idle_transactions_have_deadlines(servers):
     lock = sql.select(sql.func.pg_advisory_xact_lock(1))
     with closing(Database(servers.database.url, seconds=1)) as database:
@@ -252,6 +263,7 @@ def test_statements_locks_and_idle_transactions_have_deadlines(servers):
                 connection.execute(lock)  # The server ends the idle transaction.
 
 
+@pytest.mark.soak
 def test_a_large_upload_is_given_up_when_the_store_freezes_under_it(servers, tmp_path):
     store = S3Store("s3://hlo2trt/large", 1)
     (path := tmp_path / "file").write_bytes(bytes(48 * 2**20))

@@ -12,11 +12,10 @@ import pytest
 
 import hlo2trt
 from tests.service import harness
-from tests.service.conftest import WAITING
 from tests.service.harness import Deployment, until
 from tests.service.modules import heavy, lengthy, tiny, weighted
 
-pytestmark = [pytest.mark.slow, WAITING]
+pytestmark = pytest.mark.slow
 
 FORM = (
     b"POST /v1/builds HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999\r\n"
@@ -74,6 +73,7 @@ def all_received(client):
     return bytes(received)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("stall", STALLS)
 def test_a_crowd_that_stalls_keeps_nobody_out_and_loses_no_build(patient, connect, stall):
     with patient.held(lengthy()) as (accepted, _):
@@ -87,6 +87,7 @@ def test_a_crowd_that_stalls_keeps_nobody_out_and_loses_no_build(patient, connec
     assert [record for record in patient.api.records() if record["level"] == "error"] == []
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("what", ["engine", "events"])
 def test_a_crowd_that_does_not_read_keeps_nobody_out(patient, connect, what):
     done, memory = patient.build(heavy()), patient.api.process.memory_info().rss
@@ -100,6 +101,7 @@ def test_a_crowd_that_does_not_read_keeps_nobody_out(patient, connect, what):
     assert patient.finish(running)["status"] == "succeeded"
 
 
+@pytest.mark.soak
 def test_a_form_holds_one_file_open_however_many_parts_it_has(patient, connect):
     connect(patient, FORM + PART % bytes(2**17) * 60)
     until(
@@ -139,11 +141,13 @@ def test_an_upload_that_keeps_coming_keeps_its_place(hasty):
     assert "HLO2TRT_MAX_UPLOADS" in refusals[0].json()["detail"]
 
 
+@pytest.mark.soak
 def test_a_wait_is_no_stall(hasty):
     with hasty.held(lengthy()) as (build, _):
         assert hasty.get(build, wait=2.5)["status"] == "running"
 
 
+@pytest.mark.soak
 def test_a_download_that_is_not_read_is_dropped(hasty, connect):
     build = hasty.build(weighted(np.random.default_rng().standard_normal((4096, 2048))))
     request = f"GET /v1/builds/{build['id']}/engine HTTP/1.1\r\nHost: localhost\r\n\r\n"
