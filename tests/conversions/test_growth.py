@@ -11,6 +11,8 @@ from hlo2trt_conversions.driver import planning, programs
 from hlo2trt_conversions.network import backends
 from tests.harness import assert_matches_xla, normal, plan_of, read
 
+pytestmark = pytest.mark.slow
+
 DIMS = {"a": "1:4", "b": "1:4"}
 
 
@@ -36,7 +38,6 @@ def longest_sum(text):
     return max(parts.values())
 
 
-@pytest.mark.slow
 def test_tensorrt_is_told_a_size_again_before_its_sum_grows_long():
     assert longest_sum(graphs.concatenations(40)) == longest_sum(graphs.concatenations(160)) == 33
 
@@ -46,7 +47,6 @@ def test_only_a_long_chain_costs_further_layers():
     assert plan_of(graphs.concatenations(70)).segments[0].layers["SHUFFLE"] == 2
 
 
-@pytest.mark.slow
 def test_a_size_that_is_told_again_is_right():
     samples = [(normal(a, 2), normal(b, 2)) for a, b in [(2, 3), (1, 4), (4, 1)]]
     built = assert_matches_xla(
@@ -66,7 +66,6 @@ def of_many_sizes(count):
       return %all : {line} }}"""
 
 
-@pytest.mark.slow
 def test_a_sum_of_many_sizes_is_right():
     def function(*parts):
         return (whole := jnp.concatenate(parts)) + jnp.arange(whole.size, dtype=whole.dtype)
@@ -75,7 +74,6 @@ def test_a_sum_of_many_sizes_is_right():
     assert_matches_xla(function, *parts, shapes=names, dims=dict.fromkeys(names, "1:4"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("graph", [graphs.concatenations, of_many_sizes])
 def test_calls_grow_in_proportion(graph):
     def calls(count):

@@ -4,6 +4,8 @@ import pytest
 
 from tests.fuzz.worker import Worker
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="session")
 def worker():

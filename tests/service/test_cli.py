@@ -12,6 +12,8 @@ from hlo2trt_service.cli import describe, main
 from tests.service.harness import HLO2TRT, environment
 from tests.service.modules import DYNAMIC, FOURIER, X, attention, npz, remembering, tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hlo2trt(tmp_path, monkeypatch, capsys):
@@ -36,7 +38,6 @@ def where(request, embedded):
     return f"--server {embedded.url}" if request.param == "server" else ""
 
 
-@pytest.mark.slow
 def test_build_needs_no_server_and_gives_the_services_bundle(hlo2trt, embedded, tmp_path):
     (tmp_path / "x.npz").write_bytes(npz(in0=X))
     ended = hlo2trt("build model.mlir -o here.zip --check --sample x.npz", tiny())
@@ -99,7 +100,6 @@ def test_each_kind_of_failure_has_its_exit_code(
     assert not (tmp_path / "model.engine").exists()
 
 
-@pytest.mark.slow
 def test_a_failed_check_shows_its_figures_and_may_keep_its_bundle(hlo2trt, where, tmp_path):
     (tmp_path / "x.npz").write_bytes(npz(in0=X, out0=np.tanh(X + 0.5) * 1.01))
     command = f"build model.mlir -o m.zip --sample x.npz {where}"
@@ -111,7 +111,6 @@ def test_a_failed_check_shows_its_figures_and_may_keep_its_bundle(hlo2trt, where
     assert "FAILED its check" in hlo2trt("inspect m.zip").stdout
 
 
-@pytest.mark.slow
 def test_a_key_comes_from_the_environment(hlo2trt, strict, monkeypatch):
     monkeypatch.setenv("HLO2TRT_SERVER", strict.url)
     assert hlo2trt("build model.mlir", tiny()).returncode == 8
@@ -150,14 +149,12 @@ def test_run_computes_a_bundles_outputs(hlo2trt, embedded, tmp_path):
     np.testing.assert_allclose(np.load("y.npz")["out0"], np.fft.rfft(signal), atol=1e-5)
 
 
-@pytest.mark.slow
 def test_a_module_can_be_piped_in_and_its_engine_out(tmp_path):
     command = [*HLO2TRT, "build", "/dev/stdin", "-o", "/dev/stderr", "--quiet"]
     ended = subprocess.run(command, input=tiny().encode(), env=environment(), capture_output=True)
     assert ended.stderr.startswith(b"vtrt"), ended.stderr
 
 
-@pytest.mark.slow
 def test_neither_the_api_nor_the_command_loads_a_native_compiler():
     script = "import sys, hlo2trt_service.cli, hlo2trt_service.api.server; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
@@ -256,7 +253,6 @@ def test_entries_are_built_run_and_given_other_weights(hlo2trt, where, tmp_path)
     assert (short.returncode, "lack b" in short.stderr) == (3, True)
 
 
-@pytest.mark.slow
 def test_a_plan_says_that_complex_numbers_travel_as_pairs(hlo2trt):
     ended = hlo2trt("plan model.mlir --complex-as-pairs", FOURIER)
     assert "out0: complex64[5], carried as pairs of float32" in ended.stdout

@@ -6,6 +6,8 @@ from jax import lax
 
 from tests.harness import assert_matches_xla, assert_same, build, export, normal, plan_of, read
 
+pytestmark = pytest.mark.slow
+
 SLOW = pytest.mark.slow
 PLATFORMS = pytest.mark.parametrize("platform", [pytest.param("cpu", marks=SLOW), "cuda"])
 TYPES = pytest.mark.parametrize("dtype", ["float32", pytest.param("complex64", marks=SLOW)])
@@ -201,7 +203,6 @@ def test_what_is_built_on_singular_values(platform):
     assert_as_lapack(function, normal(7, 3), platform=platform)
 
 
-@pytest.mark.slow
 @PLATFORMS
 def test_dynamic_batches_and_sizes(platform):
     def function(a):
@@ -216,7 +217,6 @@ def test_dynamic_batches_and_sizes(platform):
         assert_same(built.model(a), by_lapack(function, a), 1e-4)
 
 
-@pytest.mark.slow
 @PLATFORMS
 def test_f64_runs_in_xla_on_any_machine_unless_it_is_narrowed(platform):
     def function(a):
