@@ -11,9 +11,19 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 Backend = Literal["tensorrt-rtx", "tensorrt"]
 Precision = Literal["fp32", "fp16", "bf16"]
 Activations = Literal["fp32", "half"]
+Quantize = Literal["int8-weights", "int4-weights", "int8", "fp8", "nvfp4"]
 Printed = Literal["read", "lower", "raise", "simplify", "precision", "segment", "convert", "all"]
 Section = Literal[
-    "Numerics", "Shapes", "Check", "Signature", "Bundle", "Fallback", "Target", "Builder", "Reports"
+    "Numerics",
+    "Quantization",
+    "Shapes",
+    "Check",
+    "Signature",
+    "Bundle",
+    "Fallback",
+    "Target",
+    "Builder",
+    "Reports",
 ]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 DimName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")]
@@ -293,6 +303,57 @@ class Options(_Strict):
         "Run in XLA the f64 that would be narrowed to f32.",
     )
 
+    quantize: Quantize | None = _option(
+        None,
+        "Quantization",
+        "Quantize",
+        "The type of the weights, or of weights and activations, which needs calibration. "
+        "The rest of an f32 module runs as with --fp16, unless `precision` is given.",
+    )
+    calibration_method: Literal["least-error", "percentile", "max"] = _option(
+        "least-error",
+        "Quantization",
+        "How ranges are chosen",
+        "An activation's range: the one with the least squared error, a percentile, or its peak.",
+    )
+    calibration_percentile: float = _option(
+        99.99,
+        "Quantization",
+        "Percentile",
+        "The share of an activation's values that `percentile` keeps in range.",
+        ge=50,
+        le=100,
+    )
+    smoothing: float = _option(
+        0.5,
+        "Quantization",
+        "Smoothing of outlier channels",
+        "How much of a channel's range `int8` moves from a product's input to its weights. "
+        "0 turns it off.",
+        ge=0,
+        le=1,
+    )
+    block_size: int | None = _option(
+        None,
+        "Quantization",
+        "Weights in a block",
+        "How many int4 weights share a scale: 16, 32, 64 or 128. By default 32.",
+    )
+    keep_unquantized: list[Annotated[str, Field(min_length=1, max_length=1024)]] = _option(
+        [],
+        "Quantization",
+        "Layers to leave unquantized",
+        "Layers by name, with `*` for any text, and ops and source lines.",
+        example=["lm_head*", "model.py:40-52"],
+        max_length=4096,
+    )
+    meet_thresholds: bool = _option(
+        True,
+        "Quantization",
+        "Keep layers in half precision to meet the thresholds",
+        "Leave the layers that add the most error unquantized until the samples meet `thresholds`.",
+    )
+
     backend: Backend = _option(
         "tensorrt-rtx", "Target", "Backend", "TensorRT for RTX, or classic TensorRT."
     )
@@ -386,6 +447,17 @@ class Options(_Strict):
     @property
     def uses_plugins(self) -> bool:
         return self.backend == "tensorrt" and any(x.plugin for x in self.custom_calls.values())
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.quantize in ("int8", "fp8", "nvfp4")
+
+    @field_validator("block_size")
+    @classmethod
+    def _one_that_fuses(cls, given: int | None) -> int | None:
+        if given not in (None, 16, 32, 64, 128):
+            raise ValueError("a block has 16, 32, 64 or 128 weights")
+        return given
 
     @field_validator("state", mode="before")
     @classmethod

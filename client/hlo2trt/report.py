@@ -8,6 +8,7 @@ from pydantic import BaseModel, PlainSerializer, WithJsonSchema, model_validator
 from hlo2trt.errors import Cause
 from hlo2trt.manifest import Assertion, Entry, Size, State, TensorSpec, if_used
 from hlo2trt.options import Range
+from hlo2trt.quantization import Quantization
 
 
 class PlannedOp(BaseModel):
@@ -65,6 +66,7 @@ class Plan(BaseModel):
     state: list[State] = if_used([])
     weight_bytes: int | None = if_used(None)
     """Of the weights that are stored outside the engines."""
+    quantization: Quantization | None = if_used(None)
 
 
 Verdict = Literal["passed", "failed", "inconclusive", "ran"]

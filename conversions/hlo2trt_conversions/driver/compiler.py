@@ -125,8 +125,11 @@ def compile(
     folder: Path,
     *,
     samples: Sequence[Path] = (),
+    calibration: Sequence[tuple[str, Path]] = (),
+    scales: Path | None = None,
     single_engine: bool = False,
     on_stage: Callable[[str], None] = lambda stage: None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
     timing_cache: Path | None = None,
 ) -> Compiled:
     """Fills `folder`: the bundle's files, plan.json, kernels.json and sample-<k>.npz."""

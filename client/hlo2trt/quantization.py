@@ -1,0 +1,63 @@
+"""What quantization did to a build, and the file in which its scales are saved."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hlo2trt.kernels import SourceLine
+from hlo2trt.options import Quantize
+
+SCALES_FILE = "scales.json"
+"""Among the files of a build that quantized activations."""
+
+Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
+
+
+class QuantizedLayer(BaseModel):
+    """A product or convolution by a constant."""
+
+    name: str
+    """As `keep_unquantized` takes it."""
+    op: str
+    source: SourceLine
+    shape: list[int]
+    """Of its weights."""
+    weights: str | None = None
+    """The type that they are stored in, as `int4`. None if the layer is not quantized."""
+    activations: str | None = None
+    block_size: int | None = None
+    smoothed: bool = False
+    kept_because: str | None = None
+    """Why it is not quantized, as a clause."""
+    kept_for_accuracy: bool = False
+    weight_error: float | None = None
+    """The Euclidean norm of the weights' error over that of the weights."""
+    added_error: float | None = None
+    """The outputs' relative error if only this layer is quantized. A budget measures it."""
+    entry: str | None = None
+
+
+class Quantization(BaseModel):
+    mode: Quantize
+    layers: list[QuantizedLayer]
+    """In run order."""
+    calibration_calls: int = 0
+    """How many sets of inputs the ranges come from. 0 for saved scales, and in a dry run."""
+
+
+class LayerScales(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    weights: str
+    """A digest, which tells whether these are the weights that were calibrated."""
+    smoothing: list[Positive] | None = None
+    """What each channel of the input is divided by."""
+
+
+class Scales(BaseModel):
+    """What calibration found. It stands in for the data in a later build."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    format_version: Literal[1] = 1
+    mode: Quantize
