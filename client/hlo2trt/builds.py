@@ -14,13 +14,22 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Text = Annotated[str, Field(max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$")]
 LabelKey = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]{1,63}$")]
-MOST_MODULES, MOST_WEIGHT_FILES = 32, 256
+MOST_MODULES, MOST_WEIGHT_FILES, MOST_CALIBRATION_FILES = 32, 256, 1024
 
 
 class NamedModule(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     name: Text = Field(description="Its file name, which without the suffix names its entry.")
+    sha256: Sha256
+
+
+class CalibrationFile(BaseModel):
+    """An .npz of inputs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: Text = Field(description="The file name shown in errors.")
     sha256: Sha256
 
 
@@ -38,6 +47,12 @@ class BuildRequest(BaseModel):
     name: Text = Field("module", description="The file name shown in lists and errors.")
     labels: dict[LabelKey, Text] = Field({}, max_length=32)
     single_engine: bool = Field(False, description="Fail unless one engine holds the module.")
+    calibration: list[CalibrationFile] = Field(
+        [], description=f"Up to {MOST_CALIBRATION_FILES}, if `quantize` includes activations."
+    )
+    scales: Sha256 | None = Field(
+        None, description="An earlier build's scales.json, in place of `calibration`."
+    )
 
     @property
     def weight_files(self) -> list[str]:
@@ -46,10 +61,13 @@ class BuildRequest(BaseModel):
 
 class Stage(BaseModel):
     name: str
-    """read, plan, convert, build, check or store. convert and build recur if it plans again."""
+    """read, plan, calibrate, budget, convert, build, check or store. Some may recur."""
     started_at: datetime
     seconds: float | None = None
     """Absent while it runs."""
+    done: int | None = if_used(None)
+    total: int | None = if_used(None)
+    """Of its steps, if it counts them, as calibrate and budget do."""
 
 
 class File(BaseModel):
@@ -68,6 +86,8 @@ class Build(BaseModel):
     weights: str | None
     more_weights: list[str] = if_used([])
     samples: list[str]
+    calibration: list[CalibrationFile] = if_used([])
+    scales: str | None = if_used(None)
     options: dict[str, object]
     """Those that differ from the defaults."""
     single_engine: bool

@@ -7,6 +7,7 @@ import ssl
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -15,6 +16,7 @@ from pydantic import TypeAdapter
 
 from hlo2trt.arrays import read_npz
 from hlo2trt.builds import Build, BuildPage, Signature, Status
+from hlo2trt.calibration import Calibration
 from hlo2trt.errors import (
     BlobMissingError,
     BuildCancelledError,
@@ -24,7 +26,7 @@ from hlo2trt.errors import (
     UnavailableError,
     from_problem,
 )
-from hlo2trt.files import Modules, Sample, StrPath, is_stream, names_zip, replacing
+from hlo2trt.files import Content, Modules, Sample, StrPath, is_stream, names_zip, replacing
 from hlo2trt.kernels import Gpu, KernelReport
 from hlo2trt.manifest import Manifest, Target
 from hlo2trt.progress import OnProgress, Progress, reporting
@@ -87,6 +89,8 @@ class Client:
         name: str | None = None,
         labels: Mapping[str, str] | None = None,
         progress: OnProgress | bool = False,
+        calibration: Calibration | None = None,
+        scales: Content | None = None,
     ) -> Build:
         """Builds the module, and raises its error if it fails. Ctrl-C cancels the build.
 
@@ -94,10 +98,14 @@ class Client:
         An `output` that ends in `.zip` receives the bundle; any other, the one engine. With
         `keep_failed`, it is written before a failed check is raised. If the service finds an
         upload or the result damaged, it is sent or built again.
+
+        To quantize activations, give `calibration`: any iterable of .npz files, folders of them
+        and mappings of arrays. Or give the `scales` of an earlier build, as a path or bytes.
         """
         as_engine = output is not None and not names_zip(output)
+        fields = {"labels": labels or {}, "single_engine": as_engine}
         request = Submission.of(
-            module, options, weights, samples, name, labels=labels or {}, single_engine=as_engine
+            module, options, weights, samples, name, calibration, scales, **fields
         )
         with reporting(progress) as report:
 
@@ -135,10 +143,14 @@ class Client:
         single_engine: bool = False,
         idempotency_key: str | None = None,
         progress: OnProgress | bool = False,
+        calibration: Calibration | None = None,
+        scales: Content | None = None,
     ) -> Build:
         """Starts a build without waiting for it."""
         fields = {"labels": labels or {}, "single_engine": single_engine}
-        request = Submission.of(module, options, weights, samples, name, **fields)
+        request = Submission.of(
+            module, options, weights, samples, name, calibration, scales, **fields
+        )
         return self._submit(request, idempotency_key, progress)
 
     def wait(
@@ -217,6 +229,14 @@ class Client:
         query = urlencode({"name": name, "batching": str(batching).lower()})
         self._save(_path(build, f"/triton?{query}"), path, progress)
 
+    def download_scales(self, build: BuildOrId, path: StrPath) -> None:
+        """What calibration found. A later build takes the file as `scales`."""
+        self._save(_path(build, "/scales"), path, False)
+
+    def get_scales(self, build: BuildOrId) -> bytes:
+        """The bytes of that file, which `scales` takes too."""
+        return self._fetch(_path(build, "/scales")).getvalue()
+
     def get_manifest(self, build: BuildOrId) -> Manifest:
         return Manifest.model_validate_json(self._fetch(_path(build, "/manifest")).getvalue())
 
@@ -292,7 +312,7 @@ class Client:
                 self._transport.upload(upload, report)
 
     def _follow(self, build: Build, report: OnProgress, deadline: float) -> None:
-        event, step = "", _step(build)
+        event, now = "", _progress(build)
         data: list[str] = []
         with self._transport.stream("GET", _path(build, "/events")) as response:
             for line in response.iter_lines():
@@ -302,9 +322,9 @@ class Client:
                 elif field == "data":
                     data.append(value)
                 elif not line and event == "build":
-                    report(Progress(step := _step(Build.model_validate_json(data[0]))))
+                    report(now := _progress(Build.model_validate_json(data[0])))
                 elif not line and event == "log":
-                    report(Progress(step, log="\n".join([*data, ""])))
+                    report(replace(now, log="\n".join([*data, ""])))
                 event = event if line else ""
                 if time.monotonic() > deadline:
                     return
@@ -335,5 +355,8 @@ def _path(build: BuildOrId, rest: str = "") -> str:
     return f"/v1/builds/{quote(build_id, safe='')}{rest}"
 
 
-def _step(build: Build) -> str:
-    return build.stages[-1].name if build.stages else "queued" if not build.started_at else "read"
+def _progress(build: Build) -> Progress:
+    if not build.stages:
+        return Progress("read" if build.started_at else "queued")
+    stage = build.stages[-1]
+    return Progress(stage.name, done=stage.done or 0, total=stage.total)

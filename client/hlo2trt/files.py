@@ -79,11 +79,11 @@ class Upload:
         )
 
     @classmethod
-    def of_sample(cls, sample: Sample) -> "Upload":
+    def of_sample(cls, sample: Sample, name: str = "sample") -> "Upload":
         if not isinstance(sample, Mapping):
-            return cls.of(sample)
+            return cls.of(sample, name)
         write_npz(buffer := io.BytesIO(), sample)
-        return cls.of(buffer.getbuffer())
+        return cls.of(buffer.getbuffer(), name)
 
     def chunks(self) -> Iterator[bytes]:
         if isinstance(self.content, Path):

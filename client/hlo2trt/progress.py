@@ -16,6 +16,9 @@ class Progress:
     """Set for an upload or a download."""
     log: str = ""
     """New lines of the build's log."""
+    done: int = 0
+    total: int | None = None
+    """Set for a stage that counts its steps, as `calibrate` and `budget` do."""
 
 
 OnProgress = Callable[[Progress], None]
@@ -44,12 +47,17 @@ def reporting(progress: OnProgress | bool, *, show_log: bool = False) -> Iterato
 
         def show(now: Progress) -> None:
             nonlocal step, task
+            title = visible(now.step)
             if now.step != step:
                 bar.remove_task(task)
-                step, task = now.step, bar.add_task(visible(now.step), total=now.total_bytes)
+                step, task = now.step, bar.add_task(title, total=now.total_bytes)
                 if not console.is_terminal:
-                    console.print(f"{visible(step)}...")
-            bar.update(task, completed=now.done_bytes, total=now.total_bytes)
+                    console.print(f"{title}...")
+            if now.total:
+                title += f" {now.done}/{now.total}"
+                bar.update(task, description=title, completed=now.done, total=now.total)
+            else:
+                bar.update(task, completed=now.done_bytes, total=now.total_bytes)
             if show_log and now.log:
                 console.print(visible(now.log.rstrip("\n")))
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from hlo2trt.builds import BuildRequest, NamedModule
+from hlo2trt.builds import BuildRequest, CalibrationFile, NamedModule
+from hlo2trt.calibration import Calibration, calibration_sets
 from hlo2trt.errors import InvalidOptionsError, InvalidRequestError, from_validation
-from hlo2trt.files import Modules, Sample, Upload
+from hlo2trt.files import Content, Modules, Sample, Upload
 from hlo2trt.options import Options
 from hlo2trt.weights.files import WeightFiles, with_shards
 
@@ -28,6 +29,8 @@ class Submission:
         weights: WeightFiles | None = None,
         samples: Sequence[Sample] = (),
         name: str | None = None,
+        calibration: Calibration | None = None,
+        scales: Content | None = None,
         **fields: Any,
     ) -> "Submission":
         try:
@@ -38,6 +41,9 @@ class Submission:
             raise InvalidRequestError("There is no module to build.")
         (main, *others), examples = modules, [Upload.of_sample(each) for each in samples]
         parameters = [*map(Upload.of, with_shards(weights))]
+        sets = calibration_sets(() if calibration is None else calibration)
+        inputs = [Upload.of_sample(each, f"calibration-{k}.npz") for k, each in enumerate(sets)]
+        saved = [] if scales is None else [Upload.of(scales)]
         try:
             request = BuildRequest(
                 module=main.sha256,
@@ -45,6 +51,8 @@ class Submission:
                 weights=parameters[0].sha256 if parameters else None,
                 more_weights=[each.sha256 for each in parameters[1:]],
                 samples=[example.sha256 for example in examples],
+                calibration=[CalibrationFile(name=x.name, sha256=x.sha256) for x in inputs],
+                scales=saved[0].sha256 if saved else None,
                 options=options,
                 name=name or main.name,
                 **fields,
@@ -53,4 +61,4 @@ class Submission:
             raise from_validation(InvalidRequestError, error.errors()) from None
         # Without its defaults, a newer client's request suits an older service.
         body = request.model_dump(mode="json", exclude_defaults=True)
-        return cls(body, [*modules, *parameters, *examples])
+        return cls(body, [*modules, *parameters, *examples, *inputs, *saved])

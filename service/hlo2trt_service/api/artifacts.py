@@ -13,6 +13,7 @@ from hlo2trt.builds import Build
 from hlo2trt.errors import ConflictError, EvictedError, NotFoundError, UnsupportedError
 from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest, is_one_engine
+from hlo2trt.quantization import SCALES_FILE
 from hlo2trt_service.api.context import Service, StoredBuild
 from hlo2trt_service.api.downloads import Download, described, hold, serve
 from hlo2trt_service.api.problems import Responses, problems
@@ -96,6 +97,16 @@ def get_manifest(request: Request, service: Service, build: StoredBuild) -> Resp
 def get_plan(request: Request, service: Service, build: StoredBuild) -> Response:
     """The segments, their ops and shapes, and why any op fell back."""
     return serve(request, service.jobs, single(build, "plan.json", JSON))
+
+
+@download_route("/scales", described(JSON))
+def get_scales(request: Request, service: Service, build: StoredBuild) -> Response:
+    """What calibration found. A later build takes it as `scales`, in place of the data."""
+    try:
+        download = single(build, SCALES_FILE, JSON)
+    except NotFoundError:
+        raise NotFoundError("The build has no scales, since it quantized no activations.") from None
+    return serve(request, service.jobs, download)
 
 
 @router.get("/kernels", responses=problems(404, 409, 410))

@@ -46,6 +46,8 @@ BODY: dict[str, Any] = {
                         "module": _ONE_OR_MORE,
                         "weights": _ONE_OR_MORE,
                         "samples": {"type": "array", "items": FILE_SCHEMA},
+                        "calibration": {"type": "array", "items": FILE_SCHEMA},
+                        "scales": FILE_SCHEMA,
                         "options": {
                             "type": "string",
                             "examples": ['{"dims": {"batch": "1:8:32"}}'],
@@ -120,8 +122,12 @@ async def _read_form(
     with closing(Form(content_type, scratch, service.settings.max_samples)) as form:
         await pump(request, service.settings, form.write)
         form.finish()
-        module, weights, samples = (_chosen(spools) for spools in form.files.values())
-    names = {spool.path: _display_name(spool.filename) for spool in form.files["module"]}
+        module, weights, samples, calibration, scales = map(_chosen, form.files.values())
+    names = {
+        spool.path: _display_name(spool.filename) or "module" for spool in form.files["module"]
+    }
+    for k, spool in enumerate(form.files["calibration"]):
+        names[spool.path] = _display_name(spool.filename) or f"calibration-{k}.npz"
     if not module:
         raise InvalidRequestError("The form needs a file in the field 'module'.")
     options, labels = (bytes(form.texts.get(field, b"")) for field in ("options", "labels"))
@@ -131,11 +137,13 @@ async def _read_form(
         "weights": weights[0][0].sha256 if weights else None,
         "more_weights": [blob.sha256 for blob, _ in weights[1:]],
         "samples": [blob.sha256 for blob, _ in samples],
+        "calibration": [{"name": names[path], "sha256": x.sha256} for x, path in calibration],
+        "scales": scales[0][0].sha256 if scales else None,
         "options": read_json(options, InvalidOptionsError, "The options"),
         "labels": read_json(labels, InvalidRequestError, "The labels"),
         "name": names[module[0][1]],
     }
-    return given, module + weights + samples
+    return given, module + weights + samples + calibration + scales
 
 
 def _chosen(spools: Sequence[Spool]) -> Uploads:
@@ -154,7 +162,7 @@ def _not_empty(module: Blob) -> str:
 
 
 def _display_name(filename: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", filename)[-255:] or "module"
+    return re.sub(r"[\x00-\x1f\x7f]", " ", filename)[-255:]
 
 
 def _describe(given: dict[str, Any], parameters: Parameters) -> BuildRequest:

@@ -14,7 +14,7 @@ from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from hlo2trt.builds import MOST_MODULES, MOST_WEIGHT_FILES
+from hlo2trt.builds import MOST_CALIBRATION_FILES, MOST_MODULES, MOST_WEIGHT_FILES
 from hlo2trt.errors import InvalidRequestError, LimitExceededError
 from hlo2trt_service.api.transfers import Transfer
 from hlo2trt_service.runtime import Runtime
@@ -29,7 +29,7 @@ ASIDE_BYTES = 2**18
 MAX_TEXT_BYTES = 4 * 2**20
 """Of options, labels, or a request that names its files by digest."""
 
-FILE_FIELDS = ("module", "weights", "samples")
+FILE_FIELDS = ("module", "weights", "samples", "calibration", "scales")
 TEXT_FIELDS = ("options", "labels")
 
 _writers = ThreadPoolExecutor(thread_name_prefix="spool")
@@ -129,10 +129,13 @@ class Form:
             "module": (MOST_MODULES, "modules"),
             "weights": (MOST_WEIGHT_FILES, "weight files"),
             "samples": (max_samples, "samples (HLO2TRT_MAX_SAMPLES)"),
+            "calibration": (MOST_CALIBRATION_FILES, "calibration files"),
+            "scales": (1, "file of scales"),
         }
         self._header, self._value, self._disposition = Text(), Text(), b""
         self._write: Callable[[memoryview], None]
         self._complete = False
+        self._spool: Spool | None = None
         boundary = parse_options_header(content_type)[1].get(b"boundary", b"")
         if not 0 < len(boundary) <= 200:
             raise InvalidRequestError("The multipart Content-Type needs a boundary.")
@@ -159,9 +162,8 @@ class Form:
             raise InvalidRequestError("The multipart body ends before its last boundary.")
 
     def close(self) -> None:
-        for spools in self.files.values():
-            for spool in spools:
-                spool.close()
+        if self._spool:
+            self._spool.close()
 
     def _end_header(self) -> None:
         if self._header.lower() == b"content-disposition":
@@ -182,8 +184,9 @@ class Form:
             most, what = self._limits[field]
             if (count := len(self.files[field])) >= most:
                 raise LimitExceededError(f"A build takes at most {count} {what}.")
-            self.files[field].append(spool := Spool(self._scratch / f"{field}-{count}", filename))
-            self._write = spool.write
+            self._spool = Spool(self._scratch / f"{field}-{count}", filename)
+            self.files[field].append(self._spool)
+            self._write = self._spool.write
         else:
             known = ", ".join(FILE_FIELDS + TEXT_FIELDS)
             raise InvalidRequestError(f"The form has no field {field[:64]!r}. Its fields: {known}.")

@@ -21,6 +21,7 @@ from hlo2trt.errors import BuildLimitError, Error
 from hlo2trt.report import Argument, Check
 from hlo2trt_conversions.driver import compiler
 from hlo2trt_service.builder.messages import (
+    Advanced,
     Fingerprint,
     Message,
     Outcome,
@@ -118,7 +119,10 @@ def _do(task: Task, send: Send) -> list[Check]:
             source,
             task.folder,
             samples=task.samples,
+            calibration=task.calibration,
+            scales=task.scales,
             single_engine=task.single_engine,
             on_stage=on_stage,
+            on_progress=lambda done, total: send(Advanced(done=done, total=total)),
             timing_cache=task.timing_cache,
         ).checks

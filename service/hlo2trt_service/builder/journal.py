@@ -28,19 +28,24 @@ class Journal:
         self.stages: list[Stage] = []
         self._lines: list[str] = []
         self._room = MAX_LOG_CHARACTERS
-        self._stages_taken = 0
+        self._stages_changed = False
         roots = (re.escape(str(root)) for root in (*private, *_INSTALLED_IN) if root != root.parent)
         self._paths = re.compile(rf"(?<![\w.])(?:{'|'.join(roots)})(?:/[\w.-]+)*/")
 
     @property
     def has_news(self) -> bool:
-        return bool(self._lines) or self._stages_taken != len(self.stages)
+        return bool(self._lines) or self._stages_changed
 
     def start(self, name: str, at: float | None = None) -> None:
         at = at or time.time()
         if not (self.stages and self.stages[-1].name == name):
             self.end(at)
             self.stages.append(Stage(name=name, started_at=datetime.fromtimestamp(at, UTC)))
+            self._stages_changed = True
+
+    def advance(self, done: int, total: int) -> None:
+        self.stages[-1].done, self.stages[-1].total = done, total
+        self._stages_changed = True
 
     def end(self, at: float | None = None) -> None:
         if self.stages and (last := self.stages[-1]).seconds is None:
@@ -53,7 +58,7 @@ class Journal:
                 self._lines.append(self._clean(line) if self._room > 0 else "The log is cut here.")
 
     def take_log(self) -> str:
-        lines, self._lines, self._stages_taken = self._lines, [], len(self.stages)
+        lines, self._lines, self._stages_changed = self._lines, [], False
         return "".join(f"{line}\n" for line in lines)
 
     def conclude(self, problem: Problem) -> Problem:

@@ -34,6 +34,8 @@ class Task(BaseModel):
     more_modules: list[tuple[str, Path]] = []
     weights: list[Path] = []
     samples: list[Path] = []
+    calibration: list[tuple[str, Path]] = []
+    scales: Path | None = None
     name: str
     options: Options
     single_engine: bool = False
@@ -55,6 +57,14 @@ class StageStarted(BaseModel):
     at: float
 
 
+class Advanced(BaseModel):
+    """How far the stage has got."""
+
+    type: Literal["advanced"] = "advanced"
+    done: int
+    total: int
+
+
 class Fingerprint(BaseModel):
     type: Literal["fingerprint"] = "fingerprint"
     digest: str
@@ -69,7 +79,7 @@ class Outcome(BaseModel):
     peak_memory_bytes: int | None = None
 
 
-Message = StageStarted | Fingerprint | Outcome
+Message = StageStarted | Advanced | Fingerprint | Outcome
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
 

@@ -12,10 +12,11 @@ from typing import TypeVar
 
 from hlo2trt.errors import BlobMissingError, Cause, Error, StorageFullError, UnavailableError
 from hlo2trt.manifest import Manifest
+from hlo2trt.quantization import SCALES_FILE
 from hlo2trt_service import logs
 from hlo2trt_service.builder.builder import Builder, KilledError, NotStartedError, Output
 from hlo2trt_service.builder.journal import Journal
-from hlo2trt_service.builder.messages import Fingerprint, Outcome, StageStarted, Task
+from hlo2trt_service.builder.messages import Advanced, Fingerprint, Outcome, StageStarted, Task
 from hlo2trt_service.failures import CANNOT_WRITE, explain
 from hlo2trt_service.jobs.cache import TIMING_CACHE, builder_key, graph_key
 from hlo2trt_service.jobs.leases import Job, Progress
@@ -111,6 +112,8 @@ class Attempt:
                         self._journal.write(lines)
                     case StageStarted(name=name, at=at):
                         self._journal.start(name, at)
+                    case Advanced(done=done, total=total):
+                        self._journal.advance(done, total)
                     case Fingerprint(digest=digest):
                         result.graph_key = graph_key(digest, self.job.request)
                         with suppress(*CANNOT_WRITE):  # Building goes on without the cache.
@@ -131,7 +134,8 @@ class Attempt:
         request = self.job.request
 
         modules = [request.module, *(each.sha256 for each in request.more_modules)]
-        uploads = dict.fromkeys([*modules, *request.weight_files, *request.samples])
+        ranges = [*(each.sha256 for each in request.calibration), *filter(None, [request.scales])]
+        uploads = dict.fromkeys([*modules, *request.weight_files, *request.samples, *ranges])
         # All are tried, so that the caller can replace all that are damaged in one go.
         paths = {digest: path for digest in uploads if (path := self._fetch(digest, scratch))}
         if lost := [digest for digest in uploads if digest not in paths]:
@@ -150,6 +154,8 @@ class Attempt:
             more_modules=[(each.name, paths[each.sha256]) for each in request.more_modules],
             weights=[paths[digest] for digest in request.weight_files],
             samples=[paths[digest] for digest in request.samples],
+            calibration=[(each.name, paths[each.sha256]) for each in request.calibration],
+            scales=paths[request.scales] if request.scales else None,
             name=request.name,
             options=request.options,
             single_engine=request.single_engine,
@@ -174,6 +180,7 @@ class Attempt:
         if result.error and not is_kept:
             # What explains a failed check is worth keeping; its engines are only if asked for.
             explaining = [task.folder / "plan.json", *task.folder.glob("sample-*.npz")]
+            explaining.append(task.folder / SCALES_FILE)  # The next try need not calibrate.
             paths = [path for path in explaining if result.checks and path.exists()]
         else:
             self._journal.start("store")

@@ -42,11 +42,12 @@ def builder_key(compiler_version: str, target: Target) -> str:
 def _asked(request: BuildRequest) -> tuple[object, ...]:
     # The same graph, or the same text under another name, has other ops on those source lines.
     by_line = any(":" in kept for kept in request.options.keep_fp32)
-    # Entries are named after their files.
-    by_name = by_line or request.more_modules or request.options.entries
+    # Entries are named after their files, and quantized layers after what the module calls them.
+    by_name = by_line or request.more_modules or request.options.entries or request.options.quantize
     others = [each.model_dump() for each in request.more_modules]
     located = (request.module, request.name, *others) if by_name else ()
-    return request.samples, request.options.model_dump(mode="json"), *located
+    ranges = [each.sha256 for each in request.calibration], request.scales
+    return request.samples, ranges, request.options.model_dump(mode="json"), *located
 
 
 def _key(*parts: object) -> str:

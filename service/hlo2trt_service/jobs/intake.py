@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import sqlalchemy as sql
 
 from hlo2trt.builds import BuildRequest
+from hlo2trt.calibration import check_count
 from hlo2trt.errors import (
     BlobMissingError,
     ConflictError,
@@ -105,11 +106,14 @@ class Intake:
     def _inputs(self, request: BuildRequest) -> dict[str, Blob]:
         if len(request.samples) > (most := self.settings.max_samples):
             raise LimitExceededError(f"A build takes at most {most} samples (HLO2TRT_MAX_SAMPLES).")
+        check_count(len(request.calibration))
         digests = {"module": request.module}
         digests |= {"weights": request.weights} if request.weights else {}
         digests |= {f"module-{k}": x.sha256 for k, x in enumerate(request.more_modules, 1)}
         digests |= {f"weights-{k}": digest for k, digest in enumerate(request.more_weights, 1)}
         digests |= {f"sample-{k}": digest for k, digest in enumerate(request.samples)}
+        digests |= {f"calibration-{k}": x.sha256 for k, x in enumerate(request.calibration)}
+        digests |= {"scales": request.scales} if request.scales else {}
         stored = self.blobs.touch(*digests.values())
         for role, digest in digests.items():
             if digest not in stored:
