@@ -84,13 +84,18 @@ class Segment(BaseModel):
     """An engine's layers, for the simulator."""
     plugins: list[str] = if_used([])
     """Those that TensorRT must know before it loads the engine."""
+    compute_capabilities: list[int] = if_used([])
+    """What is left of the default target, if this engine's types narrow it."""
 
 
 class Target(BaseModel):
     backend: Backend
     version: str
     compute_capabilities: list[int] = []
+    """Those that every engine runs on. None means 80 and later, for TensorRT for RTX."""
     gpu: str | None = None
+    narrowed_by: list[str] = if_used([])
+    """The types, as `fp8`, that cost the default target some of its GPUs."""
 
 
 class State(BaseModel):

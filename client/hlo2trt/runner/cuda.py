@@ -47,6 +47,18 @@ class Gpu:
     def numbered(device: int) -> "Gpu":
         return Gpu(device)
 
+    @property
+    def compute_capability(self) -> int:
+        """As 89 for 8.9."""
+        major, minor = (
+            int(_checked(runtime.cudaDeviceGetAttribute(attribute, self.device)))
+            for attribute in (
+                runtime.cudaDeviceAttr.cudaDevAttrComputeCapabilityMajor,
+                runtime.cudaDeviceAttr.cudaDevAttrComputeCapabilityMinor,
+            )
+        )
+        return 10 * major + minor
+
     @contextmanager
     def current(self) -> Iterator[None]:
         """Makes this the thread's device, and leaves the caller's as it was."""

@@ -8,8 +8,9 @@ from types import ModuleType
 import numpy as np
 
 from hlo2trt.bundle import Bundle
+from hlo2trt.capabilities import listed
 from hlo2trt.errors import InvalidBundleError, RuntimeUnavailableError
-from hlo2trt.manifest import Manifest, Segment
+from hlo2trt.manifest import Manifest, Segment, Target
 from hlo2trt.runner.model import Model, placed
 from hlo2trt.runner.values import Value
 from hlo2trt.runner.walk import Executor, Walk
@@ -97,8 +98,12 @@ class Loaded:
         _check_options(self.manifest, allow_host_code)
         trt = _require(target.backend.replace("-", "_"), f"{target.backend}=={target.version}")
         _require("cuda.bindings", "cuda-bindings")
+        from hlo2trt.runner.cuda import Gpu
         from hlo2trt.runner.engine import Engine
 
+        target = target_of(segment, target)
+        if target.narrowed_by:
+            check_capability(target, device, Gpu.numbered(device).compute_capability)
         return Engine(
             trt, content, target, device, allow_host_code, has_plugins=bool(segment.plugins)
         )
@@ -117,6 +122,25 @@ class Loaded:
             ) from error
         executor: Executor = simulator.restored(self._bundle.read(segment.network))
         return executor
+
+
+def target_of(segment: Segment, target: Target) -> Target:
+    """An engine that lacks the types of the bundle's others still has the whole default target."""
+    if not target.narrowed_by:
+        return target
+    own = segment.compute_capabilities
+    changes = {"compute_capabilities": own, "narrowed_by": target.narrowed_by if own else []}
+    return target.model_copy(update=changes)
+
+
+def check_capability(target: Target, device: int, capability: int) -> None:
+    """Not left to TensorRT, since a narrowed engine's header lists the GPUs that it lost."""
+    if capability < min(target.compute_capabilities, default=0):
+        raise RuntimeUnavailableError(
+            f"GPU {device} has compute capability {capability}. This bundle holds "
+            f"{listed(target.narrowed_by)} tensors, and an engine of it runs only on "
+            f"{listed(target.compute_capabilities)}."
+        )
 
 
 def _check_options(manifest: Manifest, allow_host_code: bool) -> None:

@@ -20,6 +20,7 @@ from hlo2trt.recipes import Recipe
 from hlo2trt.report import Plan
 from hlo2trt.weights import safetensors, storing
 from hlo2trt_conversions import simulator
+from hlo2trt_conversions.driver import targets
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_plan.graph.types import Array
@@ -39,7 +40,10 @@ def joined_manifest(parts: Sequence[Manifest]) -> Manifest:
     options = parts[0].options | {"tf32": any(part.options["tf32"] for part in parts)}
     changes = {"segments": segments, "entries": entries, "state": [*states.values()]}
     version = max(part.format_version for part in parts)
-    return parts[0].model_copy(update=changes | {"options": options, "format_version": version})
+    target = targets.joined([part.target for part in parts])
+    return parts[0].model_copy(
+        update=changes | {"options": options, "format_version": version, "target": target}
+    )
 
 
 def joined_plan(parts: Sequence[Plan], manifest: Manifest, store: Store) -> Plan:

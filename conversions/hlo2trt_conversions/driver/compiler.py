@@ -31,6 +31,7 @@ from hlo2trt_conversions.driver import (
     planning,
     programs,
     reporting,
+    targets,
 )
 from hlo2trt_conversions.driver.engines import Built, build_program
 from hlo2trt_conversions.driver.planning import Planned
@@ -117,6 +118,7 @@ def dry_run(source: Source) -> Plan:
         planned = planning.plan(program, backend, each.options)
         manifests.append(reporting.manifest(each, planned, target))
         reports.append(reporting.report(each, planned, manifests[-1]))
+        targets.narrow(planned, manifests[-1], reports[-1])
     return bundling.joined_plan(reports, bundling.joined_manifest(manifests), store)
 
 

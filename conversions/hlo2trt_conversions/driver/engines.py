@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hlo2trt.errors import BuilderError
+from hlo2trt.errors import BuilderError, TargetUnavailableError
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
@@ -15,6 +15,7 @@ from hlo2trt_conversions.driver import (
     bundling,
     planning,
     reporting,
+    targets,
 )
 from hlo2trt_conversions.driver.conversion import Conversion, has_definition
 from hlo2trt_conversions.driver.planning import Planned
@@ -48,7 +49,7 @@ def build_program(
     """Plans again for as long as the builder rejects an op."""
     options, backend = source.options, backends.backend(source.options.backend)
     rejected, by_definition = dict[Op, str](), set[Op]()
-    copies_loop_starts = False
+    copies_loop_starts, lacks = False, dict[str, None]()
     while True:
         on_stage("convert")
         planned = planning.plan(
@@ -62,16 +63,19 @@ def build_program(
         )
         manifest = reporting.manifest(source, planned, backend.target(options), first_segment)
         built = Built(planned, manifest, reporting.report(source, planned, manifest))
+        built.report.warnings += map(targets.fallback_warning, lacks)
+        targets.narrow(planned, manifest, built.report)
         _log(built.report, first_segment)
         on_stage("build")
         if not (rejection := _build(options, built, folder, timing_cache)):
             return built
         part, reason = rejection
-        if part.has_control_flow and not copies_loop_starts:
+        lack = targets.lack_in(reason, options)
+        if part.has_control_flow and not copies_loop_starts and not lack:
             copies_loop_starts = True
             continue
         op = building.first_rejected(planned, part, options)
-        cause = planning.refusal(op, reason)
+        cause = planning.refusal(op, lack or reason)
         if has_definition(op) and op not in by_definition:
             by_definition.update(x for x in program.graph.body.ops if x.name == op.name)
         elif (
@@ -80,9 +84,10 @@ def build_program(
             and op not in rejected
             and len(rejected) < _MOST_REJECTIONS
         ):
-            rejected[op] = reason
+            rejected[op] = lack or reason
+            lacks |= {lack: None} if lack else {}
         else:
-            raise BuilderError.because(cause)
+            raise (TargetUnavailableError if lack else BuilderError).because(cause)
         log.warning("%s Planning again.", cause)
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from hlo2trt import capabilities
 from hlo2trt.errors import InvalidOptionsError, TargetUnavailableError
 from hlo2trt.manifest import Target
 from hlo2trt.options import Backend as BackendName
@@ -61,6 +62,7 @@ class Backend:
                 f"{self.name} cannot build for compute capability {unknown[0]}; it offers "
                 f"{', '.join(map(str, offered)) or 'only the GPU that it runs on'}."
             )
+        capabilities.require_types(options)
         if offered and (options.version_compatible or options.hardware_compatibility != "none"):
             raise InvalidOptionsError(
                 "version_compatible and hardware_compatibility are for the backend `tensorrt`; "

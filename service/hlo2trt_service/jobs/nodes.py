@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sql
 
+from hlo2trt.capabilities import require_types
 from hlo2trt.errors import TargetUnavailableError, UnavailableError
 from hlo2trt.manifest import Target
 from hlo2trt.options import Options
@@ -105,6 +106,7 @@ class Nodes:
             if lane.suits(target) and capabilities <= set(target.compute_capabilities)
         ]
         if able:
+            require_types(options)
             return able
         if not (targets := self.targets()):
             raise UnavailableError("No worker is running, so no target is on offer.")

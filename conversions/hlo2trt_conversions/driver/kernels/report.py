@@ -7,6 +7,7 @@ from typing import Any
 
 from hlo2trt.kernels import Kernel, KernelReport, KernelTotals, SourceLine
 from hlo2trt.options import Options
+from hlo2trt_conversions.driver import targets
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.driver.kernels import arithmetic
 from hlo2trt_conversions.driver.kernels.advice import Adviser
@@ -64,7 +65,7 @@ def _of_segments(
         kernels=listed,
         sizes=sizing.sizes,
         tf32=options.tf32 and not planned.program.highest_precision,
-        compute_capabilities=options.compute_capabilities,
+        compute_capabilities=targets.of_program(planned, options),
         advice=Adviser(kernels, ops, planned.program.graph.notes, options).advice(),
         caveats=[*_caveats(planned, listed, sizing.sizes, len(profiles) > len(options.entries))],
     )

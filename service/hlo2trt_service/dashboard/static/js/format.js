@@ -65,8 +65,9 @@ export const tensorBound = (spec) =>
 
 export const place = ({ file, line, column }) => [file, line, column].filter(Boolean).join(":");
 
-export function target({ backend, version, gpu, compute_capabilities: capabilities = [] }) {
+export function target({ backend, version, gpu, compute_capabilities: capabilities = [], ...rest }) {
+  const why = rest.narrowed_by ? ` only, as it holds ${rest.narrowed_by.join(" and ")}` : "";
   const name = backend === "tensorrt-rtx" ? "TensorRT for RTX" : "TensorRT";
-  const hardware = gpu ?? (capabilities.length ? `SM ${capabilities.join(", ")}` : "");
+  const hardware = gpu ?? (capabilities.length ? `SM ${capabilities.join(", ")}${why}` : "");
   return { name: `${name} ${version}`, hardware };
 }
