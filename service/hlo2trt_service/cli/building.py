@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from hlo2trt import roofline
+from hlo2trt.calibration import calibration_sets
 from hlo2trt.client import Client
 from hlo2trt.errors import CheckFailedError, Error, InvalidOptionsError, InvalidRequestError
-from hlo2trt.files import names_zip
+from hlo2trt.files import is_stream, names_zip
 from hlo2trt.options import Options
 from hlo2trt.progress import reporting
-from hlo2trt.report import Check
-from hlo2trt_service.cli import describe, flags, kernels, local
+from hlo2trt.report import Check, Plan
+from hlo2trt_service.cli import describe, flags, kernels, local, quantization
 from hlo2trt_service.cli.describe import Summary
 from hlo2trt_service.cli.exits import FailedChecksError, problem_as_json
 from hlo2trt_service.cli.options import with_options
@@ -60,6 +61,9 @@ def build(
     as_json: flags.AsJson = False,
     quiet: flags.Quiet = False,
     verbose: flags.Verbose = False,
+    calibrate: flags.Calibrate = None,
+    scales: flags.Scales = None,
+    save_scales: flags.SaveScales = None,
 ) -> None:
     """Build a TensorRT engine, or a bundle, from StableHLO modules."""
     modules = [module, *(more_modules or ())]
@@ -68,6 +72,18 @@ def build(
         output = _writable(output or Path(f"{stem(module.name)}.{suffix}"), modules)
         if show_kernels := show_kernels or bool(kernels_gpu):
             _check_kernels(options, kernels_gpu)
+        calibration = [x for x in calibration_sets(calibrate or ()) if isinstance(x, Path)]
+        if save_scales:
+            others = [output, *modules, *calibration, *(weights or ()), *(samples or ())]
+            _check_saving(save_scales, options, others)
+
+        def failure(error: Error, checks: list[Check], plan: Plan | None) -> Error:
+            found = plan.quantization if plan else None
+            lines = [error.detail, *quantization.as_lines(found, verbose), *describe.checks(checks)]
+            if options.keep_failed and checks:
+                lines.append(f"Wrote {output} all the same. It FAILED its check.")
+            return FailedChecksError(describe.harmless(lines), error.causes, checks, found)
+
         with reporting(not quiet, show_log=verbose) as report:
             if server:
                 with Client(server, retry_seconds=flags.RETRY_SECONDS) as client:
@@ -80,12 +96,21 @@ def build(
                             weights=weights,
                             labels=read_labels(labels or ()),
                             progress=report,
+                            calibration=calibration,
+                            scales=scales,
                         )
                     except CheckFailedError as error:
-                        checks = client.get(error.build_id or "").checks
-                        raise _with_checks(error, checks, options, output) from None
-                    summary = Summary(output=str(output), build=built.id, **built.model_dump())
-                    if names_zip(output) or options.print_after:
+                        built = client.get(error.build_id or "")
+                        if save_scales and options.keep_failed and built.checks:
+                            client.download_scales(built, save_scales)
+                        has_layers = options.quantize and built.checks
+                        planned = client.get_plan(built) if has_layers else None
+                        raise failure(error, built.checks, planned) from None
+                    told = built.model_dump(exclude={"scales"})
+                    summary = Summary(output=str(output), build=built.id, **told)
+                    if save_scales:
+                        client.download_scales(built, save_scales)
+                    if names_zip(output) or options.print_after or options.quantize:
                         summary.tell(client.get_plan(built))
                     if show_kernels:
                         summary.list_kernels(
@@ -99,19 +124,22 @@ def build(
                     report,
                     weights=weights or (),
                     samples=samples or (),
+                    calibration=calibration,
+                    scales=scales,
                     single_engine=not names_zip(output),
                 ) as here:
                     if here.failed_check:
                         if options.keep_failed:
-                            _saved(here, output)
-                        raise _with_checks(here.failed_check, here.checks, options, output)
-                    summary = _saved(here, output)
+                            _saved(here, output, save_scales)
+                        raise failure(here.failed_check, here.checks, here.plan)
+                    summary = _saved(here, output, save_scales)
                     summary.tell(here.plan)
                     if show_kernels:
                         summary.list_kernels(
                             lambda x: roofline.estimated(here.kernels(x), kernels_gpu)
                         )
-    print(describe.as_json(summary) if as_json else describe.build(summary))
+    summary.scales = str(save_scales) if save_scales else None
+    print(describe.as_json(summary) if as_json else describe.build(summary, verbose))
     for listed in [summary.kernels, *summary.more_kernels] if not as_json else ():
         if listed:
             print(f"\n{kernels.as_text(listed, verbose)}")
@@ -165,14 +193,21 @@ def _check_kernels(options: Options, gpu: str | None) -> None:
         roofline.gpu_named(gpu)
 
 
-def _with_checks(error: Error, checks: list[Check], options: Options, output: Path) -> Error:
-    kept = [f"Wrote {output} all the same. It FAILED its check."] * options.keep_failed
-    lines = [error.detail, *describe.checks(checks), *kept * bool(checks)]
-    return FailedChecksError(describe.harmless(lines), error.causes, checks)
+def _check_saving(scales: Path, options: Options, others: list[Path]) -> None:
+    """Checked first too."""
+    if not options.needs_calibration:
+        raise InvalidOptionsError(
+            "--save-scales needs --quantize int8, fp8 or nvfp4: only those are calibrated."
+        )
+    if not is_stream(scales) and scales.resolve() in map(Path.resolve, others):
+        raise InvalidRequestError(f"--save-scales {scales} is already an input or the output.")
+    _writable(scales, [])
 
 
-def _saved(built: local.Built, output: Path) -> Summary:
+def _saved(built: local.Built, output: Path, scales: Path | None) -> Summary:
     (built.write_bundle if names_zip(output) else built.write_engine)(output)
+    if scales:
+        built.write_scales(scales)
     return Summary(
         output=str(output),
         target=built.manifest.target,

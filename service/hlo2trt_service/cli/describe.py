@@ -10,8 +10,10 @@ from hlo2trt.errors import Cause
 from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Entry, Manifest, Target, TensorSpec, if_used, is_one_engine, is_stored
 from hlo2trt.options import Options
+from hlo2trt.quantization import Quantization
 from hlo2trt.report import Check, OutputCheck, Plan, PlannedSegment
 from hlo2trt.terminal import visible
+from hlo2trt_service.cli import quantization
 
 _RUNTIMES = {"tensorrt-rtx": "TensorRT for RTX", "tensorrt": "TensorRT"}
 
@@ -37,16 +39,19 @@ class Summary(BaseModel):
     entries: list[str] = if_used([])
     state: list[str] = if_used([])
     warnings: list[str] = if_used([])
+    quantization: Quantization | None = if_used(None)
+    scales: str | None = if_used(None)
+    """The file that `--save-scales` wrote."""
 
     def tell(self, plan: Plan) -> None:
         self.graphs, self.warnings, self.entries = plan.graphs, plan.warnings, [*plan.entries]
-        self.state = [state.name for state in plan.state]
+        self.state, self.quantization = [state.name for state in plan.state], plan.quantization
 
     def list_kernels(self, of_entry: Callable[[str | None], KernelReport]) -> None:
         self.kernels, self.more_kernels = of_entry(None), [*map(of_entry, self.entries[1:])]
 
 
-def build(summary: Summary) -> str:
+def build(summary: Summary, verbose: bool = False) -> str:
     whole = is_one_engine(summary.segments)
     held = "one engine" if whole else f"segments {', '.join(summary.segments)}"
     if summary.entries:
@@ -55,9 +60,10 @@ def build(summary: Summary) -> str:
             held += f", with {count} state tensor{'s' * (count > 1)},"
     seconds = sum(stage.seconds or 0 for stage in summary.stages)
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
-    wrote = f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."
-    lines = [*_warnings(summary.warnings), *checks(summary.checks), *_graphs(summary.graphs)]
-    return harmless([wrote, *lines]).strip()
+    lines = [f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."]
+    lines += [f"Wrote the scales to {summary.scales}."] * bool(summary.scales)
+    lines += [*_warnings(summary.warnings), *quantization.as_lines(summary.quantization, verbose)]
+    return harmless([*lines, *checks(summary.checks), *_graphs(summary.graphs)]).strip()
 
 
 def _warnings(found: Sequence[str]) -> Iterator[str]:
@@ -106,6 +112,8 @@ def plan(found: Plan, verbose: bool) -> str:
     for number, segment in enumerate(found.segments):
         lines += ["", f"Segment {number}: {segment.backend}, {len(segment.ops)} ops"]
         lines += [f"  {line}" for line in _segment(segment, verbose)]
+    if found.quantization:
+        lines += ["", *quantization.as_lines(found.quantization, verbose)]
     if found.departures:
         lines += ["", "Departures from the StableHLO spec:", *(f"  {d}" for d in found.departures)]
     if found.notes:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from hlo2trt.errors import Cause, CheckFailedError, Error
+from hlo2trt.quantization import Quantization
 from hlo2trt.report import Check
 
 EXIT_CODES = {
@@ -20,9 +21,15 @@ EXIT_CODES = {
 
 
 class FailedChecksError(CheckFailedError):
-    def __init__(self, detail: str, causes: Sequence[Cause], checks: Sequence[Check]) -> None:
+    def __init__(
+        self,
+        detail: str,
+        causes: Sequence[Cause],
+        checks: Sequence[Check],
+        quantization: Quantization | None = None,
+    ) -> None:
         super().__init__(detail, *causes)
-        self.checks = checks
+        self.checks, self.quantization = checks, quantization
 
 
 def exit_code(error: Error) -> int:
@@ -39,5 +46,7 @@ def problem_as_json(wanted: bool) -> Iterator[None]:
             told = error.problem.model_dump(mode="json", exclude_none=True)
             if isinstance(error, FailedChecksError):
                 told["checks"] = [check.model_dump(mode="json") for check in error.checks]
+                if error.quantization:
+                    told["quantization"] = error.quantization.model_dump(mode="json")
             print(json.dumps(told, indent=2))
         raise

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hlo2trt.builds import Stage
@@ -14,11 +14,12 @@ from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.progress import OnProgress, Progress
+from hlo2trt.quantization import SCALES_FILE
 from hlo2trt.report import Check, Plan
 from hlo2trt.weights.files import with_shards
 from hlo2trt_service.builder.builder import Builder, KilledError, Output
 from hlo2trt_service.builder.journal import Journal
-from hlo2trt_service.builder.messages import Kind, Outcome, StageStarted, Task
+from hlo2trt_service.builder.messages import Advanced, Kind, Outcome, StageStarted, Task
 from hlo2trt_service.settings import read_settings
 from hlo2trt_service.storage import archive
 from hlo2trt_service.storage.blob import Blob
@@ -46,9 +47,10 @@ class Built:
         return KernelReport.model_validate_json((self.folder / file_of_kernels(entry)).read_bytes())
 
     def write_engine(self, path: Path) -> None:
-        source = self.folder / self.manifest.segments[0].file
-        with source.open("rb") as engine, replacing(path) as file:
-            shutil.copyfileobj(engine, file, archive.CHUNK_BYTES)
+        self._copy(self.manifest.segments[0].file, path)
+
+    def write_scales(self, path: Path) -> None:
+        self._copy(SCALES_FILE, path)
 
     def write_bundle(self, path: Path) -> None:
         """The same bytes as the service would send."""
@@ -63,6 +65,10 @@ class Built:
         with replacing(path) as file:
             file.writelines(archive.read(parts, open_blob))
 
+    def _copy(self, name: str, path: Path) -> None:
+        with (self.folder / name).open("rb") as source, replacing(path) as file:
+            shutil.copyfileobj(source, file, archive.CHUNK_BYTES)
+
 
 @contextmanager
 def run(
@@ -73,6 +79,8 @@ def run(
     *,
     weights: Sequence[Path] = (),
     samples: Sequence[Path] = (),
+    calibration: Sequence[Path] = (),
+    scales: Path | None = None,
     single_engine: bool = False,
 ) -> Iterator[Built]:
     """The result, whose files last until the block ends."""
@@ -85,6 +93,8 @@ def run(
             more_modules=[(printable(str(x)), _reachable(x, scratch)) for x in modules[1:]],
             weights=[_reachable(x, scratch) for x in with_shards(weights) if isinstance(x, Path)],
             samples=[_reachable(sample, scratch) for sample in samples],
+            calibration=[(printable(str(x)), _reachable(x, scratch)) for x in calibration],
+            scales=_reachable(scales, scratch) if scales else None,
             name=printable(str(modules[0])),
             options=options,
             single_engine=single_engine,
@@ -92,16 +102,19 @@ def run(
             plugin_libraries=settings.plugin_libraries,
             scratch=scratch,
         )
-        report(Progress(step := "start"))
+        report(now := Progress("start"))
         try:
             with closing(Builder(settings)) as builder, closing(builder.run(task)) as messages:
                 for message in messages:
                     match message:
                         case Output(lines) if lines:
-                            report(Progress(step, log="\n".join([*lines, ""])))
+                            report(replace(now, log="\n".join([*lines, ""])))
                         case StageStarted():
-                            journal.start(step := message.name, message.at)
-                            report(Progress(step))
+                            journal.start(message.name, message.at)
+                            report(now := Progress(message.name))
+                        case Advanced(done=done, total=total):
+                            journal.advance(done, total)
+                            report(now := replace(now, done=done, total=total))
                         case Outcome():
                             outcome = message
                             journal.end()
