@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from hlo2trt.errors import InvalidInputError
+from hlo2trt.figures import Accuracy, Digests, KernelFigures, LayerCount
 from hlo2trt.options import Backend, Bounds, Range
 from hlo2trt.recipes import Recipe
 
@@ -160,6 +161,7 @@ class Weights(Stored):
 
     tensors: list[WeightTensor]
     sources: list[WeightSource]
+    """In the order that the digest of the weights takes them."""
 
 
 class Manifest(BaseModel):
@@ -185,6 +187,13 @@ class Manifest(BaseModel):
     """Empty in version 1."""
     state: list[State] = if_used([])
     weights: Weights | None = if_used(None)
+    digests: Digests | None = if_used(None)
+    """Absent, like the three fields below, from the bundles of earlier releases."""
+    kernels: dict[str, KernelFigures] = if_used({})
+    """By entry."""
+    accuracy: dict[str, dict[str, Accuracy]] = if_used({})
+    """By entry, then by output."""
+    quantized: list[LayerCount] = if_used([])
 
     @property
     def files(self) -> list[Segment | Stored]:

@@ -1,11 +1,11 @@
 """What a build tells about itself: its plan and the results of its checks."""
 
-import math
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, PlainSerializer, WithJsonSchema, model_validator
+from pydantic import BaseModel, model_validator
 
 from hlo2trt.errors import Cause
+from hlo2trt.figures import Figure
 from hlo2trt.manifest import Assertion, Entry, Size, State, TensorSpec, if_used
 from hlo2trt.options import Range
 from hlo2trt.quantization import Quantization
@@ -70,16 +70,6 @@ class Plan(BaseModel):
 
 
 Verdict = Literal["passed", "failed", "inconclusive", "ran"]
-Figure = Annotated[
-    float,
-    PlainSerializer(
-        lambda x: x if math.isfinite(x) else "Infinity",
-        return_type=float | Literal["Infinity"],
-        when_used="json",
-    ),
-    WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "const": "Infinity"}]}),
-]
-"""JSON has no infinite number."""
 
 
 class OutputCheck(BaseModel):

@@ -1,8 +1,10 @@
 """Estimates how long kernels take, from a GPU's published peak rates."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from hlo2trt.errors import InvalidRequestError
+from hlo2trt.figures import Work
 from hlo2trt.kernels import Estimate, Gpu, Kernel, KernelReport, LineEstimate, SourceLine
 
 _TABLE = [
@@ -41,9 +43,9 @@ def gpu_named(name: str) -> Gpu:
 
 def estimated(report: KernelReport, name: str | None = None) -> KernelReport:
     """The report with times on that GPU, or else on the first that its engines can run on."""
-    able = [gpu for gpu in GPUS.values() if _can_run(gpu, report.compute_capabilities)]
+    able = [gpu for gpu in GPUS.values() if can_run(gpu, report.compute_capabilities)]
     gpu = gpu_named(name) if name else next(iter(able or GPUS.values()))
-    times = [_seconds(kernel, gpu, report.tf32) for kernel in report.kernels]
+    times = [seconds([kernel], gpu, report.tf32) for kernel in report.kernels]
     lines = defaultdict[SourceLine, list[int]](list)
     for index, kernel in enumerate(report.kernels):
         lines[kernel.source].append(index)
@@ -64,17 +66,34 @@ def estimated(report: KernelReport, name: str | None = None) -> KernelReport:
     )
 
 
-def _can_run(gpu: Gpu, capabilities: list[int]) -> bool:
+def summed(kernels: Iterable[Kernel], tf32: bool) -> list[Work]:
+    """A few sums that take as long as the kernels do, on each of `GPUS`."""
+    sums: dict[tuple[object, ...], Work] = {}
+    for kernel in kernels:
+        times = (_times(kernel, gpu, tf32) for gpu in GPUS.values())
+        kind = kernel.operand_type, *(moving > computing for moving, computing in times)
+        work = sums.setdefault(kind, Work(operand_type=kernel.operand_type, bytes=0, flops=0))
+        work.bytes += kernel.bytes or 0
+        work.flops += kernel.flops
+    return [*sums.values()]
+
+
+def seconds(kernels: Iterable[Kernel | Work], gpu: Gpu, tf32: bool) -> float:
+    return sum(max(_times(kernel, gpu, tf32)) for kernel in kernels)
+
+
+def can_run(gpu: Gpu, capabilities: list[int]) -> bool:
     if capabilities:
         return gpu.compute_capability in capabilities
     return gpu.compute_capability >= _DEFAULT_LEAST_CAPABILITY
 
 
-def _seconds(kernel: Kernel, gpu: Gpu, tf32: bool) -> float:
+def _times(kernel: Kernel | Work, gpu: Gpu, tf32: bool) -> tuple[float, float]:
+    """To move its bytes, and to do its arithmetic."""
     rates = {
         None: gpu.f32_flops,
         "f32": gpu.tf32_flops if tf32 else gpu.f32_flops,
         "i8": gpu.int8_flops,
     }
     rate = rates.get(kernel.operand_type, gpu.half_flops)
-    return max((kernel.bytes or 0) / gpu.bytes_per_second, kernel.flops / rate)
+    return (kernel.bytes or 0) / gpu.bytes_per_second, kernel.flops / rate

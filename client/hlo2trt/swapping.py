@@ -4,6 +4,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from hlo2trt.bundle import Bundle
 from hlo2trt.errors import InvalidBundleError, InvalidWeightsError
 from hlo2trt.files import Content, StrPath, replacing
 from hlo2trt.manifest import Weights, WeightTensor
-from hlo2trt.weights import files, storing
+from hlo2trt.weights import files, hashing, storing
 from hlo2trt.weights.files import Array, WeightFiles
 
 
@@ -27,12 +28,14 @@ def swap_weights(bundle: Bundle | StrPath, weights: WeightFiles, output: StrPath
             f"{bundle.path} has no weights that can be swapped. Build it from weight files, "
             "with --weight-storage bundle."
         )
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as aside:
         paths = [
             _on_disk(x, Path(scratch, str(at))) for at, x in enumerate(files.with_shards(weights))
         ]
         arrays = _matched(stored, files.read(paths))
         old = cache(bundle.weights)
+        given = [arrays[source.key] for source in stored.sources if source.key in arrays]
+        hashed = aside.map(hashing.of_array, given if manifest.digests else ())
 
         def make(tensor: WeightTensor) -> Array:
             return tensor.recipe.apply(arrays) if tensor.recipe else old()[tensor.name]
@@ -44,6 +47,10 @@ def swap_weights(bundle: Bundle | StrPath, weights: WeightFiles, output: StrPath
                         stored.sha256, stored.bytes = storing.write(member, stored.tensors, make)
                     else:
                         member.writelines(bundle.chunks(each))
+            if digests := manifest.digests:
+                before = digests.weights
+                digests.weights = hashing.joined([digests.constants, *hashed])
+                manifest.accuracy = manifest.accuracy if digests.weights == before else {}
             archive.writestr(zipfile.ZipInfo("manifest.json"), manifest.model_dump_json(indent=2))
     return Bundle(output)
 

@@ -20,7 +20,7 @@ from hlo2trt.recipes import Recipe
 from hlo2trt.report import Plan
 from hlo2trt.weights import safetensors, storing
 from hlo2trt_conversions import simulator
-from hlo2trt_conversions.driver import targets
+from hlo2trt_conversions.driver import digests, targets
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_plan.graph.types import Array
@@ -131,4 +131,4 @@ def _sources(source: Source) -> list[WeightSource]:
                     shape=[*array.shape],
                     sha256=storing.digest_of(array) if is_fixed else None,
                 )
-    return [*found.values()]
+    return [found[key] for key in digests.from_files(source) if key in found]

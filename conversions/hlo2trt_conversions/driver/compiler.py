@@ -26,17 +26,20 @@ from hlo2trt.version import __version__
 from hlo2trt_conversions.driver import (
     bundling,
     checking,
+    digests,
     kernels,
     measuring,
     planning,
     programs,
+    recording,
     reporting,
     targets,
 )
+from hlo2trt_conversions.driver.digests import fingerprint
 from hlo2trt_conversions.driver.engines import Built, build_program
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.reference.process import Session
-from hlo2trt_conversions.driver.source import Source, fingerprint, read, signature
+from hlo2trt_conversions.driver.source import Source, read, signature
 from hlo2trt_conversions.network import backends
 from hlo2trt_plan.pipeline import Measure
 
@@ -147,6 +150,7 @@ def compile(
             "A plugin cannot be simulated, so its build takes no samples, check or simulatable."
         )
     on_stage("plan")
+    digests.start(source)
     loaders = checking.routed(source, samples)
     measures = [
         partial(measuring.peaks, each, [*own.values()]) if own else None
@@ -170,6 +174,7 @@ def compile(
         checks = _check(sources, built, measures, loaders, folder)
     failed = [check for check in checks if check.verdict == "failed"]
     manifest.failed_check = bool(failed)
+    recording.record(manifest, source, report, checks, folder)
     if options.keep_failed or not failed:
         (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
     if failed:

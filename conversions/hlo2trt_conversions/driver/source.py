@@ -1,14 +1,13 @@
 """A module with its options and weights: what every entry of the compiler starts from."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hlo2trt.figures import Digests
 from hlo2trt.options import Options
 from hlo2trt.report import Argument
 from hlo2trt.weights import files
@@ -17,9 +16,8 @@ from hlo2trt_plan.entries.definitions import define_custom_calls
 from hlo2trt_plan.entries.forcing import require_real_ops
 from hlo2trt_plan.entries.selection import choose, keeps_weights_outside
 from hlo2trt_plan.entries.state import Side
-from hlo2trt_plan.graph.module import Annotations, Global, Module, Written, written
-from hlo2trt_plan.graph.ssa import Region, Value
-from hlo2trt_plan.graph.types import UNKNOWN, Array
+from hlo2trt_plan.graph.module import Module
+from hlo2trt_plan.graph.types import UNKNOWN
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.pipeline import inputs_of
 from hlo2trt_plan.stablehlo import reader, wire
@@ -45,6 +43,8 @@ class Source:
     """Whether the manifest lists entries."""
     others: list["Source"] = field(default_factory=list)
     """The first program lists the request's further ones."""
+    digests: Digests | None = None
+    """Kept by `digests.of`, since hashing reads every weight."""
 
     @property
     def every(self) -> list["Source"]:
@@ -117,51 +117,3 @@ def signature(source: Source) -> list[Argument]:
         for inputs in [inputs_of(program.module, program.options)]
         for each, names in zip(inputs, dim_names(inputs, program.options))
     ]
-
-
-def fingerprint(source: Source) -> str:
-    """Of every op, edge, attribute and weight, but of no location.
-
-    It runs beside the build, so it takes the GIL seldom: for one walk, then once for each array.
-    """
-    spelled = cache(ascii)
-    numbers: dict[Value, int] = {}
-    arrays: list[Array] = []
-
-    def defined(values: Sequence[Value]) -> list[str]:
-        for value in values:
-            numbers[value] = len(numbers)
-        return [spelled(value.type) for value in values]
-
-    def used(values: Sequence[Value]) -> list[int]:
-        return [numbers[value] for value in values]
-
-    def described(op: Written) -> Any:
-        return op.name, used(op.operands), plain(op.attrs), plain(op.regions), defined(op.results)
-
-    def plain(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: plain(inner) for key, inner in item.items()}
-        if isinstance(item, tuple | list):
-            return [*map(plain, item)]
-        if isinstance(item, Annotations | Global):
-            return plain(vars(item))
-        if isinstance(item, Region):
-            return defined(item.arguments), [*map(described, written(item))], used(item.results)
-        if isinstance(item, np.ndarray):
-            arrays.append(item if any(item.strides) else item.flat[:1])
-            return spelled(item.dtype), item.shape, any(item.strides)
-        return item
-
-    whole = [
-        (module.entry, module.devices, module.annotations, module.bound, module.functions)
-        + (module.result_names, module.stores, module.keys, each.side.entries) * each.needs_runner
-        + (module.result_names,)
-        * (each.asked.names == "module" or isinstance(each.asked.output_names, dict))
-        for each in source.every
-        for module in [each.module]
-    ]
-    digest = hashlib.sha256(ascii(plain(whole)).encode())
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()

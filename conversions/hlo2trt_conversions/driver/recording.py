@@ -1,0 +1,27 @@
+"""Adds to the manifest what `hlo2trt diff` compares. None of it may depend on source locations."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hlo2trt import summaries
+from hlo2trt.kernels import KernelReport, file_of_kernels
+from hlo2trt.manifest import Manifest
+from hlo2trt.report import Check, Plan
+from hlo2trt_conversions.driver import digests
+from hlo2trt_conversions.driver.source import Source
+
+
+def record(
+    manifest: Manifest, source: Source, plan: Plan, checks: Sequence[Check], folder: Path
+) -> None:
+    """`folder` has the reports of kernels, if the builder listed any."""
+    entries = manifest.entry_names
+    files = {x: folder / file_of_kernels(None if x == entries[0] else x) for x in entries}
+    manifest.kernels = {
+        entry: summaries.of_kernels(KernelReport.model_validate_json(file.read_bytes()))
+        for entry, file in files.items()
+        if file.exists()
+    }
+    manifest.accuracy = summaries.of_checks(checks, entries)
+    manifest.quantized = summaries.of_quantization(plan.quantization)
+    manifest.digests = digests.of(source)
