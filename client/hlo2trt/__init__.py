@@ -7,6 +7,7 @@ from hlo2trt import arrays, errors, formulas, triton
 from hlo2trt.builds import Build, Signature
 from hlo2trt.bundle import Bundle
 from hlo2trt.client import Client
+from hlo2trt.comparing import Diff, diff
 from hlo2trt.errors import Error
 from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Manifest, Segment, Target, TensorSpec
@@ -24,6 +25,7 @@ __all__ = [
     "Bundle",
     "Check",
     "Client",
+    "Diff",
     "EntryOptions",
     "Error",
     "KernelReport",
@@ -45,6 +47,7 @@ __all__ = [
     "Thresholds",
     "__version__",
     "arrays",
+    "diff",
     "errors",
     "formulas",
     "load",

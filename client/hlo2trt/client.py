@@ -16,7 +16,9 @@ from pydantic import TypeAdapter
 
 from hlo2trt.arrays import read_npz
 from hlo2trt.builds import Build, BuildPage, Signature, Status
+from hlo2trt.bundle import Bundle
 from hlo2trt.calibration import Calibration
+from hlo2trt.comparing import Diff, compare, subjects
 from hlo2trt.errors import (
     BlobMissingError,
     BuildCancelledError,
@@ -251,6 +253,12 @@ class Client:
         reply = self._transport.request("GET", _path(build, "/kernels"), params=query)
         return KernelReport.model_validate_json(reply)
 
+    def diff(
+        self, a: Build | Bundle | StrPath, b: Build | Bundle | StrPath, *, gpu: str | None = None
+    ) -> Diff:
+        """Two builds or bundles side by side. A string is a build's id, unless it is a path."""
+        return compare(self._subject(a), self._subject(b), gpu)
+
     def get_log(self, build: BuildOrId) -> str:
         return self._transport.request("GET", _path(build, "/log")).decode()
 
@@ -288,6 +296,14 @@ class Client:
 
     def status(self) -> ServiceStatus:
         return ServiceStatus.model_validate_json(self._transport.request("GET", "/v1/status"))
+
+    def _subject(self, given: Build | Bundle | StrPath) -> subjects.Subject:
+        if not (isinstance(given, Build) or subjects.is_id(given)):
+            return subjects.of_bundle(given)
+        build = self.get(given if isinstance(given, Build) else str(given))
+        return subjects.of_build(
+            build, lambda: self.get_manifest(build), lambda x: self.get_kernels(build, entry=x)
+        )
 
     def _submit(
         self, request: Submission, idempotency_key: str | None, progress: OnProgress | bool

@@ -6,6 +6,7 @@ from pathlib import Path
 HEAD_BYTES = 4096
 ZIP_START = b"PK\3\4"
 SAFETENSORS, ZIP = "a safetensors file of weights", "a zip archive, such as an .npz file"
+ENGINE = "a TensorRT engine"
 _TEXT = rb"(\xef\xbb\xbf)?\s*+"
 _FORMATS = {
     rb"\Z": "empty",
@@ -18,7 +19,7 @@ _FORMATS = {
     rb"GGUF": "a GGUF file",
     rb"....TFL3": "a TensorFlow Lite model",
     rb"\x08[\x01-\x20][\x12\x1a\x28\x3a\x42]": "an ONNX model",
-    rb"[vf]trt": "a TensorRT engine",
+    rb"[vf]trt": ENGINE,
     rb"\x1f\x8b": "compressed with gzip; decompress it first",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd; decompress it first",
     rb"\xfd7zXZ": "compressed with xz; decompress it first",

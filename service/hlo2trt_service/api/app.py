@@ -9,7 +9,16 @@ from pydantic.json_schema import models_json_schema
 from hlo2trt.builds import BuildRequest
 from hlo2trt.manifest import Manifest
 from hlo2trt.version import __version__
-from hlo2trt_service.api import access, artifacts, blobs, builds, one_shot, operations, problems
+from hlo2trt_service.api import (
+    access,
+    artifacts,
+    blobs,
+    builds,
+    comparing,
+    one_shot,
+    operations,
+    problems,
+)
 from hlo2trt_service.api.envelope import Envelope
 from hlo2trt_service.api.transfers import Places
 from hlo2trt_service.dashboard import routes as dashboard
@@ -54,7 +63,7 @@ def routes() -> FastAPI:
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    for guarded in (one_shot, builds, artifacts, blobs, operations):
+    for guarded in (one_shot, builds, artifacts, comparing, blobs, operations):
         app.include_router(
             guarded.router,
             dependencies=[Depends(access.authorize)],

@@ -8,7 +8,7 @@ import typer
 from hlo2trt.errors import Error
 from hlo2trt.terminal import visible
 from hlo2trt.version import __version__
-from hlo2trt_service.cli import building, bundles, daemons, kernels
+from hlo2trt_service.cli import building, bundles, daemons, diff, kernels
 from hlo2trt_service.cli.exits import exit_code
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for _command in (
     building.plan,
     kernels.kernels,
     bundles.inspect,
+    diff.diff,
     bundles.run,
     bundles.swap,
     daemons.serve,

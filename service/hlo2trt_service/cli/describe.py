@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pydantic import BaseModel, ByteSize
 
 from hlo2trt.builds import Stage
+from hlo2trt.capabilities import listed
 from hlo2trt.errors import Cause
 from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Entry, Manifest, Target, TensorSpec, if_used, is_one_engine, is_stored
@@ -60,7 +61,9 @@ def build(summary: Summary, verbose: bool = False) -> str:
             held += f", with {count} state tensor{'s' * (count > 1)},"
     seconds = sum(stage.seconds or 0 for stage in summary.stages)
     how = "from the cache" if summary.cached else f"built in {seconds:.2f} s"
-    lines = [f"Wrote {summary.output}: {held} for {_runtime(summary.target)}, {how}."]
+    numbers = summary.target.compute_capabilities
+    gpus = f" on compute capability {listed(numbers)}" if numbers else ""
+    lines = [f"Wrote {summary.output}: {held} for {_runtime(summary.target)}{gpus}, {how}."]
     lines += [f"Wrote the scales to {summary.scales}."] * bool(summary.scales)
     lines += [*_warnings(summary.warnings), *quantization.as_lines(summary.quantization, verbose)]
     return harmless([*lines, *checks(summary.checks), *_graphs(summary.graphs)]).strip()
@@ -168,7 +171,9 @@ def _gpus(found: Manifest) -> str:
     target = found.target
     capabilities = ", ".join(f"{each // 10}.{each % 10}" for each in target.compute_capabilities)
     if target.backend == "tensorrt-rtx":
-        if found.options.get("compute_capabilities"):
+        if target.narrowed_by:
+            return f"compute capability {capabilities}, as it holds {listed(target.narrowed_by)}."
+        if capabilities:
             return f"compute capability {capabilities}."
         return "compute capability 8.0, 8.6, 8.9, 12.0 and later. NVIDIA does not list H100 (9.0)."
     return {

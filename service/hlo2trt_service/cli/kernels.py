@@ -39,7 +39,7 @@ def as_text(report: KernelReport, verbose: bool) -> str:
     totals, of = report.totals, f" of {report.entry}" if report.entry else ""
     lines = [
         f"Kernels{of}: {totals.kernels}, which move {_bytes(totals.bytes)} "
-        f"and do {_scaled(totals.flops, _FLOPS)}.",
+        f"and do {arithmetic(totals.flops)}.",
         f"Fused attentions: {totals.fused_attentions}. Products in f32: {totals.f32_products}. "
         f"Kernels that only move data: {totals.moves}. Copies to the host: {totals.host_copies}.",
         *report.caveats,
@@ -55,13 +55,13 @@ def as_text(report: KernelReport, verbose: bool) -> str:
 def _estimate(report: KernelReport, most: int | None) -> Iterator[str]:
     if not (estimate := report.estimate) or not estimate.seconds:
         return
-    yield from ("", f"Estimated time on the {estimate.gpu.title}: {_time(estimate.seconds)}.")
+    yield from ("", f"Estimated time on the {estimate.gpu.title}: {duration(estimate.seconds)}.")
     yield estimate.basis
     rows = []
     for line in estimate.lines:
         share = line.seconds / estimate.seconds
         bar = "#" * round(share * _BAR)
-        rows.append(f"  {share:4.0%} {bar:{_BAR}} {_time(line.seconds):>9}  {line.source.short}")
+        rows.append(f"  {share:4.0%} {bar:{_BAR}} {duration(line.seconds):>9}  {line.source.short}")
     yield from _first(rows, most)
 
 
@@ -69,7 +69,7 @@ def _kernels(report: KernelReport) -> Iterator[str]:
     for kernel in report.kernels:
         kind = " ".join(filter(None, (kernel.operand_type, kernel.kind)))
         size = "?" if kernel.bytes is None else _bytes(kernel.bytes)
-        figures = f"{_time(kernel.estimated_seconds or 0):>9} {size:>10}"
+        figures = f"{duration(kernel.estimated_seconds or 0):>9} {size:>10}"
         yield f"  {figures}  {kind:16} {kernel.source.short}  {kernel.name}"
         yield f"{'':24}{', '.join(kernel.reads)} -> {', '.join(kernel.writes)}"
 
@@ -83,7 +83,11 @@ def _bytes(count: int) -> str:
     return ByteSize(count).human_readable(separator=" ")
 
 
-def _time(seconds: float) -> str:
+def arithmetic(flops: int) -> str:
+    return _scaled(flops, _FLOPS)
+
+
+def duration(seconds: float) -> str:
     return _scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
 
 
