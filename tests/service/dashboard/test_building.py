@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hlo2trt import Options
+from hlo2trt_service.options.arguments import ARGUMENTS
 from tests.service import modules
 from tests.service.dashboard.visitor import EXAMPLES
 from tests.service.relabelling import relabel_as_classic
@@ -270,7 +271,9 @@ def test_the_form_has_a_field_for_every_option(site, visit):
     tab.upload("tiny.mlir", modules.tiny())
     tab.page.get_by_text("Weights, samples, labels").click()
     fields = {name: tab.page.get_by_label(x.title) for name, x in Options.model_fields.items()}
-    for name in fields.keys() - {"backend", "gpu", "dims", "dim_names"}:
+    # These show once they apply, which test_quantization.py covers.
+    later = {name for name, each in ARGUMENTS.items() if each.section == "Quantization"}
+    for name in fields.keys() - {"backend", "gpu", "dims", "dim_names", *later}:
         expect(fields[name]).to_be_visible()
 
     fields["input_names"].fill("x")

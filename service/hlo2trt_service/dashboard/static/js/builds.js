@@ -15,8 +15,15 @@ export const labelChips = (build) =>
     return h("a.chip", { href }, `${key}=${value}`);
   });
 
+/** How far a stage has got, if it counts its steps. */
+export const steps = ({ done, total }) =>
+  total ? `${format.number(done)} of ${format.number(total)}` : null;
+
 export function outcome(build) {
-  if (build.status === "running") return `Stage: ${build.stages.at(-1)?.name ?? "read"}`;
+  if (build.status === "running") {
+    const stage = build.stages.at(-1) ?? { name: "read" };
+    return [`Stage: ${stage.name}`, steps(stage)].filter(Boolean).join(", ");
+  }
   if (build.status !== "succeeded") return build.error?.title ?? "";
   if (isOneEngine(build)) return "One engine";
   const engines = build.segments.filter((backend) => backend === "tensorrt").length;

@@ -8,12 +8,20 @@ const sampleFiles = (build) => build.samples.map((_, k) => `sample-${k}.npz`);
 const isEmpty = (object) => !Object.keys(object).length;
 
 /** Anyone may name a build, so its name must not choose a folder to read from or write to. */
+const bare = ({ name }) => name.split(/[/\\]/).at(-1).replace(/^\.+/, "");
+
+/** They are numbered unless their names tell them apart. */
+function calibrationFiles({ calibration = [] }) {
+  const names = calibration.map(bare);
+  const areDistinct = new Set(["", ...names]).size > names.length;
+  return areDistinct ? names : names.map((_, k) => `calibration-${k}.npz`);
+}
+
 function fileNames(build) {
-  const modules = [build, ...(build.more_modules ?? [])].map(
-    ({ name }) => name.split(/[/\\]/).at(-1).replace(/^\.+/, "") || "module",
-  );
+  const modules = [build, ...(build.more_modules ?? [])].map((each) => bare(each) || "module");
   const stem = modules[0].replace(/\.(gz|zst)$/, "").replace(/\.[^.]*$/, "");
-  return { modules, output: `${stem}.${build.single_engine ? "engine" : "zip"}` };
+  const output = `${stem}.${build.single_engine ? "engine" : "zip"}`;
+  return { modules, output, scales: build.scales && `${stem}.scales.json` };
 }
 
 const quoted = (word) => (/^[\w@=:/.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -31,13 +39,16 @@ export function literal(value, words = {}) {
 }
 
 export function curl(build, service, needsKey) {
-  const { modules, output } = fileNames(build);
+  const { modules, output, scales } = fileNames(build);
   // Within a field, curl itself gives `;` and `,` a meaning unless the name is in double quotes.
   const upload = (name) => (/^\w[\w.-]*$/.test(name) ? name : `"./${name.replaceAll('"', '\\"')}"`);
+  const part = (field, name) => `-F ${quoted(`${field}=@${upload(name)}`)}`;
   const form = [
-    ...modules.map((name) => `-F ${quoted(`module=@${upload(name)}`)}`),
+    ...modules.map((name) => part("module", name)),
     ...weightFiles(build).map((file) => `-F weights=@${file}`),
     ...sampleFiles(build).map((file) => `-F samples=@${file}`),
+    ...calibrationFiles(build).map((name) => part("calibration", name)),
+    scales && part("scales", scales),
     ...["options", "labels"].map(
       (field) =>
         !isEmpty(build[field]) && `--form-string ${quoted(`${field}=${literal(build[field])}`)}`,
@@ -54,7 +65,7 @@ export function curl(build, service, needsKey) {
 }
 
 export function python(build, service, needsKey) {
-  const { modules, output } = fileNames(build);
+  const { modules, output, scales } = fileNames(build);
   const value = (given) => literal(given, { true: "True", false: "False", null: "None" });
   const oneOrAll = (items) => (items.length > 1 ? `[${items.join(", ")}]` : items[0]);
   const given = [
@@ -63,6 +74,8 @@ export function python(build, service, needsKey) {
     !isEmpty(build.options) && `options=${value(build.options)}`,
     build.weights && `weights=${oneOrAll(weightFiles(build).map(value))}`,
     build.samples.length && `samples=${value(sampleFiles(build))}`,
+    build.calibration && `calibration=${value(calibrationFiles(build))}`,
+    scales && `scales=${value(scales)}`,
     !isEmpty(build.labels) && `labels=${value(build.labels)}`,
   ];
   return [

@@ -14,6 +14,7 @@ import { curl, literal, python } from "../commands.js";
 import { h, patch, show } from "../dom.js";
 import * as format from "../format.js";
 import { every, listen, pause } from "../live.js";
+import { quantizationCard } from "../plan/quantization.js";
 import { planView } from "../plan/view.js";
 import { signatureView } from "../plan/signature.js";
 import { problemView } from "../problems.js";
@@ -24,8 +25,8 @@ import { timeline } from "./timeline.js";
 
 export function buildPage({ id, query, signal }) {
   const page = h("div.stack", loading("Loading the build…"));
-  const [top, failure, stages, details, plan, kernels, signature, results] = Array.from(
-    { length: 8 },
+  const [top, failure, stages, details, plan, layers, kernels, signature, results] = Array.from(
+    { length: 9 },
     () => h("div.slot"),
   );
   const log = h("pre.log", { role: "log", tabindex: 0, "aria-label": "Log lines" });
@@ -40,14 +41,17 @@ export function buildPage({ id, query, signal }) {
     if (first) {
       const columns = (...pair) => h("div.columns", pair);
       const texts = h("div.columns.even", card("Log", log), repeatCard(build));
-      show(page, top, failure, columns(stages, details), plan, kernels, signature, results, texts);
+      const outcomes = [plan, layers, kernels, signature, results];
+      show(page, top, failure, columns(stages, details), outcomes, texts);
     }
     if (!ended) return;
     show(failure, build.error && problemView(build.error));
     show(kernels, kernelsCard(build, signal));
     show(results, checksCard(build), downloadsCard(build));
-    if (build.files.some((file) => file.name === "plan.json")) loadPlan();
+    if (has("plan.json")) loadPlan();
   }
+
+  const has = (name) => build.files.some((file) => file.name === name);
 
   function draw() {
     patch(top, header(build));
@@ -62,6 +66,8 @@ export function buildPage({ id, query, signal }) {
       const remember = (segment) =>
         history.replaceState(null, "", `${buildHref(id)}?segment=${segment}`);
       show(plan, card("Plan", planView(found, Number.parseInt(query.get("segment")), remember)));
+      const scales = has("scales.json") && buildUrl(id, "/scales");
+      show(layers, quantizationCard(found.quantization, scales));
       show(signature, card("Signature", signatureView(found)));
     } catch (error) {
       show(plan, card("Plan", problemView(problemOf(error)), button("Try again", loadPlan)));
@@ -149,6 +155,8 @@ function about(build) {
   return facts({
     Build: h("code", build.id),
     Entries: build.entries?.join(", "),
+    Inputs: build.calibration && format.count(build.calibration.length, "calibration file"),
+    Scales: build.scales && "saved by an earlier build",
     Target: target && [target.name, " ", h("span.dim", target.hardware)],
     Worker: build.worker && h("code", build.worker),
     Attempts: build.attempts > 1 && build.attempts,
@@ -189,6 +197,8 @@ function downloadsCard(build) {
     built && row("Manifest", "/manifest", "JSON", sizes.get("manifest.json")),
     sizes.has("plan.json") && row("Plan", "/plan", "JSON", sizes.get("plan.json")),
     sizes.has("kernels.json") && row("Kernels", "/kernels", "JSON"),
+    sizes.has("scales.json") &&
+      row("Scales", "/scales", "stand in for calibration", sizes.get("scales.json")),
     ...samples
       .sort((a, b) => a - b)
       .map((k) =>

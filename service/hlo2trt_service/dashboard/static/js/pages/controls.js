@@ -11,7 +11,8 @@ export function controlFor(schema) {
   if (choices) return select(choices, schema.default);
   if (type === "integer" || type === "number") {
     const step = type === "integer" ? 1 : "any";
-    const input = h("input", { type: "number", min: minimum, max: maximum, step });
+    const placeholder = schema.default;
+    const input = h("input", { type: "number", min: minimum, max: maximum, step, placeholder });
     return { input, read: () => (input.value ? input.valueAsNumber : undefined) };
   }
   if (type === "string") return typedIn(example, (text) => text);
@@ -26,13 +27,14 @@ export function checkbox(initial, on, off) {
   return { input, read: () => (value() === initial ? undefined : value()) };
 }
 
-function select(choices, initial) {
+export function select(choices, initial, blank = "") {
   const offered = choices.includes(initial) ? choices : ["", ...choices];
   const input = h(
     "select",
-    offered.map((value) => h("option", { value, selected: value === initial }, value)),
+    offered.map((value) => h("option", { value, selected: value === initial }, value || blank)),
   );
-  return { input, read: () => (input.value && input.value !== initial ? input.value : undefined) };
+  const chosen = () => offered[input.selectedIndex];
+  return { input, read: () => (chosen() && chosen() !== initial ? chosen() : undefined) };
 }
 
 /** The field is invalid, with the reason, while `reader` throws on its text. */
@@ -55,6 +57,7 @@ export const listed = (text) => text.split(",").flatMap((item) => item.trim() ||
 
 function wholeNumbers(text) {
   const numbers = listed(text).map(Number);
-  if (!numbers.every(Number.isInteger)) throw new Error("Write whole numbers, with commas between.");
+  if (!numbers.every(Number.isInteger))
+    throw new Error("Write whole numbers, with commas between.");
   return numbers;
 }

@@ -5,6 +5,7 @@ import { buildHref } from "../builds.js";
 import { literal } from "../commands.js";
 import { h, patch, show } from "../dom.js";
 import * as format from "../format.js";
+import { quantizationCard } from "../plan/quantization.js";
 import { planView } from "../plan/view.js";
 import { problemView } from "../problems.js";
 import { button, card, heading, loading, meter, toast } from "../widgets.js";
@@ -95,7 +96,7 @@ export function newBuildPage({ signal }) {
   /** Bounds that are typed as options need not be given again. */
   function complete() {
     const { profiles, dims } = settings.options();
-    const fields = [...form.querySelectorAll("input, textarea")];
+    const fields = [...form.querySelectorAll("input:not([type=file]), textarea")];
     const excused = (field) => (profiles || dims) && field.validity.valueMissing;
     return fields.every((field) => excused(field) || field.reportValidity());
   }
@@ -105,13 +106,13 @@ export function newBuildPage({ signal }) {
     const { weights } = settings.files();
     const plan = await ask(reply, "Planning…", "v1/plans", options(), { weights });
     if (!plan) return;
-    show(reply, card("Plan", planView(plan)));
+    show(reply, h("div.stack", card("Plan", planView(plan)), quantizationCard(plan.quantization)));
     reply.scrollIntoView({ block: "nearest" });
   }
 
   async function build(event) {
     event.preventDefault();
-    if (!complete()) return;
+    if (!complete() || settings.reportMissingFiles()) return;
     const path = `v1/builds?single_engine=${settings.singleEngine()}`;
     const extras = { ...settings.files(), labels: settings.labels() };
     const started = await ask(reply, "Submitting…", path, options(), extras);
@@ -146,8 +147,8 @@ export function newBuildPage({ signal }) {
 }
 
 /** A module that the service already holds goes by its digest, unless other files go with it. */
-function body({ file, more, digest }, options, { weights = [], samples = [], labels = {} }) {
-  if (digest && !more.length && !weights.length && !samples.length) {
+function body({ file, more, digest }, options, { labels = {}, ...others }) {
+  if (digest && !more.length && !Object.values(others).flat().length) {
     const name = [...file.name.replace(/[\0-\x1f\x7f]/g, " ")].slice(-255).join("");
     const headers = { "Content-Type": "application/json" };
     return { body: literal({ module: digest, name, options, labels }), headers };
@@ -155,7 +156,7 @@ function body({ file, more, digest }, options, { weights = [], samples = [], lab
   const form = new FormData();
   form.append("options", literal(options));
   form.append("labels", literal(labels));
-  for (const [field, files] of Object.entries({ module: [file, ...more], weights, samples })) {
+  for (const [field, files] of Object.entries({ module: [file, ...more], ...others })) {
     for (const each of files) form.append(field, each);
   }
   return { body: form };

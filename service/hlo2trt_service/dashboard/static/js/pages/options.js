@@ -3,17 +3,21 @@
 import { parse } from "../api.js";
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
-import { checkbox, controlFor, listed, typedIn } from "./controls.js";
+import { checkbox, controlFor, listed, select, typedIn } from "./controls.js";
+import { quantizingForm } from "./quantizing.js";
 
-const IN_FRONT = ["precision", "activations", "keep_fp32", "check"];
+const IN_FRONT = ["precision", "activations", "keep_fp32", "quantize", "check"];
 /** The list of targets sets the first two, and the form for shapes the others. */
 const SET_ELSEWHERE = ["backend", "gpu", "dims", "dim_names"];
 /** Handier than the controls that their types would get. */
 const HANDIER = {
   activations: () => checkbox("fp32", "half", "fp32"),
+  quantize: (schema) => select(schema.anyOf[0].enum, null, "no"),
+  block_size: () => select([16, 32, 64, 128], null, "default"),
   input_names: () => typedIn("ids, mask", readNames),
   output_names: () => typedIn("out0=logits", readNames),
-  entries: () => typedIn("prefill, decode", (text) => (text[0] === "{" ? readObject : listed)(text)),
+  entries: () =>
+    typedIn("prefill, decode", (text) => (text[0] === "{" ? readObject : listed)(text)),
   thresholds: () => typedIn("out0:min_cosine=0.999, max_abs_error=0.1", readThresholds),
 };
 
@@ -25,6 +29,7 @@ export function optionsForm() {
   const labels = typedIn("team=vision, release=12", readLabels);
   const more = typedIn('{"entry": "forward"}', readObject, "textarea");
   const [front, sections] = [h("div.fields"), h("div.sections")];
+  const quantizing = quantizingForm(options);
   let [targets, controls] = [[], {}];
 
   const further = h(
@@ -49,7 +54,11 @@ export function optionsForm() {
     );
     const field = (name) =>
       labelled(properties[name].title, controls[name].input, properties[name].description);
-    const behind = names.filter((name) => !IN_FRONT.includes(name));
+    const others = names.filter((name) => !IN_FRONT.includes(name));
+    const behind = Map.groupBy(others, (name) => properties[name]["x-section"]);
+    const own = behind.get("Quantization").map((name) => ({ name, label: field(name) }));
+    quantizing.describe(properties.quantize.description, own);
+    behind.delete("Quantization");
     show(
       front,
       labelled("Target", target),
@@ -58,18 +67,33 @@ export function optionsForm() {
     );
     show(
       sections,
-      [...Map.groupBy(behind, (name) => properties[name]["x-section"])].map(([title, within]) =>
+      [...behind].map(([title, within]) =>
         h("fieldset", h("legend", title), h("div.fields", within.map(field))),
       ),
     );
+    adapt();
+  }
+
+  function adapt() {
     const { precision, activations, keep_fp32: kept } = controls;
-    precision.input.onchange = () =>
-      (activations.input.disabled = kept.input.disabled = !precision.read());
-    precision.input.onchange();
+    if (!precision) return;
+    activations.input.disabled = !precision.read();
+    kept.input.disabled = !precision.read() && !options().quantize;
+    quantizing.adapt();
+  }
+
+  /** Those that differ from their defaults. The JSON wins over a control. */
+  function options() {
+    const { backend, gpu } = targets[target.selectedIndex] ?? {};
+    const set = Object.entries(controls).flatMap(([name, { input, read }]) =>
+      input.disabled ? [] : [[name, read()]],
+    );
+    const given = [...Object.entries({ backend, gpu }), ...set];
+    return { ...Object.fromEntries(given.filter(([, value]) => value != null)), ...more.read() };
   }
 
   return {
-    element: h("div.options", front, further),
+    element: h("div.options", { onchange: adapt }, front, quantizing.element, further),
     describe,
     offer(offered) {
       targets = offered;
@@ -77,18 +101,15 @@ export function optionsForm() {
       target.replaceChildren(...offered.map((each) => h("option", label(each))));
     },
     askForCheck: () => controls.check && (controls.check.input.checked = true),
-    files: () => ({ weights: [...weights.files], samples: [...samples.files] }),
+    files: () => ({
+      weights: [...weights.files],
+      samples: [...samples.files],
+      ...quantizing.files(),
+    }),
+    reportMissingFiles: quantizing.reportMissing,
     labels: () => labels.read() ?? {},
     singleEngine: () => single.checked,
-    /** Those that differ from their defaults. The JSON wins over a control. */
-    options() {
-      const { backend, gpu } = targets[target.selectedIndex] ?? {};
-      const set = Object.entries(controls).flatMap(([name, { input, read }]) =>
-        input.disabled ? [] : [[name, read()]],
-      );
-      const given = [...Object.entries({ backend, gpu }), ...set];
-      return { ...Object.fromEntries(given.filter(([, value]) => value != null)), ...more.read() };
-    },
+    options,
   };
 }
 

@@ -1,9 +1,9 @@
 // A build's stages on one time axis. A stage that recurs, once for each engine, keeps one row.
 
-import { isFinished } from "../builds.js";
+import { isFinished, steps } from "../builds.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { empty } from "../widgets.js";
+import { empty, meter } from "../widgets.js";
 
 export function timeline(build) {
   if (build.cached && !build.stages.length) {
@@ -34,5 +34,15 @@ export function timeline(build) {
       h("span.dim", format.duration(format.sum(parts.map((span) => span.seconds)))),
     ),
   );
-  return [h("ol.timeline", rows), build.cached && h("p.note", "The rest came from the cache.")];
+  return [
+    h("ol.timeline", rows),
+    build.status === "running" && progress(build.stages.at(-1)),
+    build.cached && h("p.note", "The rest came from the cache."),
+  ];
+}
+
+function progress(stage) {
+  if (!stage?.total) return null;
+  const told = `${format.capitalised(stage.name)}: ${steps(stage)}`;
+  return h("div.steps", h("span.whole", told), meter(stage.done / stage.total, told));
 }
