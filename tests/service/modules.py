@@ -46,6 +46,30 @@ func.func @main(%x: tensor<1x{rows}xf32>) -> tensor<1x{columns}xf32> {{
 """
 
 
+def two_layers() -> str:
+    """Products on lines 10 and 20 of model.py. Outliers in its weights make the second lossy."""
+    first, second = np.random.default_rng(0).normal(0, 0.125, (2, 64, 64)).astype("<f4")
+    first[0, 0] = fresh() / 8
+    first[:, 1], second[1] = 0, 50
+    rows, square = "tensor<8x64xf32>", "tensor<64x64xf32>"
+    product = f"contracting_dims = [1] x [0] : ({rows}, {square}) -> {rows}"
+    return f"""\
+func.func @main(%x: {rows}) -> {rows} {{
+  %a = stablehlo.constant dense<"0x{first.tobytes().hex()}"> : {square}
+  %b = stablehlo.constant dense<"0x{second.tobytes().hex()}"> : {square}
+  %0 = stablehlo.dot_general %x, %a, {product} loc("model.py":10:1)
+  %1 = stablehlo.tanh %0 : {rows}
+  %2 = stablehlo.dot_general %1, %b, {product} loc("model.py":20:1)
+  return %2 : {rows}
+}}
+"""
+
+
+def rows(seed: int) -> np.ndarray:
+    """An input of `two_layers`."""
+    return np.random.default_rng(seed).normal(size=(8, 64)).astype("f4")
+
+
 DYNAMIC = """\
 func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
   %y = stablehlo.tanh %x : tensor<?x4xf32>

@@ -9,8 +9,13 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from hlo2trt.builds import BuildRequest
-from hlo2trt.errors import NotFoundError, TargetUnavailableError, UnavailableError
+from hlo2trt.builds import BuildRequest, CalibrationFile
+from hlo2trt.errors import (
+    BlobMissingError,
+    NotFoundError,
+    TargetUnavailableError,
+    UnavailableError,
+)
 from hlo2trt.manifest import Target
 from hlo2trt.options import Options
 from hlo2trt_service.builder.messages import Offer
@@ -176,6 +181,35 @@ def test_the_least_recently_used_results_are_evicted_first(jobs):
     kept = [blob for blob in (used, idle, newer, waiting) if jobs.blobs.store.size(blob.sha256)]
     assert kept == [used, newer, waiting]
     assert (jobs.records.get(idle_id).evicted, jobs.records.get(hit).evicted) == (True, False)
+
+
+def calibrated(module, *files, name="a.npz", scales=None):
+    calibration = [CalibrationFile(name=name, sha256=each.sha256) for each in files]
+    return BuildRequest(
+        module=module.sha256, calibration=calibration, scales=scales and scales.sha256
+    )
+
+
+def test_a_result_answers_only_the_same_calibration_data_or_scales(jobs):
+    module, a, b = (store(jobs) for _ in range(3))
+    requests = [calibrated(module, *files) for files in ([a], [b], [a, b], [])]
+    for request in [*requests, calibrated(module, scales=a), calibrated(module, scales=b)]:
+        assert not jobs.records.get(jobs.intake.submit("build", request)).cached
+        assert jobs.leases.finish(claim(jobs), SILENT, result(engine=store(jobs)))
+    for request in calibrated(module, a, name="renamed.npz"), calibrated(module, scales=b):
+        assert jobs.records.get(jobs.intake.submit("build", request)).cached
+
+
+def test_calibration_data_and_scales_stay_while_their_build_waits(jobs):
+    module, data, scales, unclaimed = (store(jobs) for _ in range(4))
+    jobs.intake.submit("build", calibrated(module, data, scales=scales))
+    let_pass(jobs, 200)
+    evict(jobs)
+    kept = [blob for blob in (data, scales, unclaimed) if jobs.blobs.store.size(blob.sha256)]
+    assert kept == [data, scales]
+    jobs.nodes.announce(Presence("rtx", "ready", 1, RTX))
+    with pytest.raises(BlobMissingError, match="Upload the calibration-1 first"):
+        jobs.intake.submit("build", calibrated(module, data, unclaimed))
 
 
 def test_old_builds_and_unclaimed_uploads_expire_but_a_file_in_use_stays(jobs):
