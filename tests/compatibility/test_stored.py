@@ -56,6 +56,9 @@ def test_a_folder_with_digests_of_pieces_and_unfolded_counts_opens_whole(tmp_pat
             assert (
                 hashlib.sha256(service.fetch(stored["build"], what).content).hexdigest() == digest
             )
+        rows = service.fetch(stored["build"], f"diff/{stored['build']['id']}").json()["rows"]
+        told = {row["name"]: row["a"]["missing"] for row in rows}
+        assert (told["digests"], told["estimated time"]) == ("not recorded", None)
         assert 'hlo2trt_builds_total{status="succeeded"} 1.0' in service.http.get("/metrics").text
 
 
@@ -74,6 +77,14 @@ def test_a_stored_build_gets_its_kernels_by_being_retried(service):
     assert (problem["code"], "/retry" in problem["detail"]) == ("not_found", True)
     again = service.finish(service.http.post(f"/v1/builds/{build['id']}/retry").json())
     assert service.fetch(again, "kernels").json()["totals"]["kernels"] > 0
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_a_stored_build_can_be_compared(service, name):
+    other = REPLIES["tiny.mlir"]["build"]["id"]
+    found = service.fetch(REPLIES[name]["build"], f"diff/{other}").raise_for_status().json()
+    told = {row["name"]: row["b"]["missing"] for row in found["rows"]}
+    assert (told["digests"], told["kernels"], told["engines"]) == ("not recorded",) * 2 + (None,)
 
 
 def test_a_build_that_was_queued_is_built(service):

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from hlo2trt import formats, summaries
 from hlo2trt.builds import Build
 from hlo2trt.bundle import Bundle
@@ -15,6 +17,7 @@ from hlo2trt.figures import Accuracy, KernelFigures
 from hlo2trt.files import StrPath, printable
 from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest, Target
+from hlo2trt.options import Options
 
 NOT_RECORDED = "not recorded"
 
@@ -100,17 +103,20 @@ def _of_manifest(name: str, manifest: Manifest) -> Subject:
 
 def _without_files(build: Build) -> Subject:
     if build.status == "succeeded":
-        missing, note = "evicted", "has had its files evicted. Retry it for the rest."
+        missing, note = "evicted", "has had its files evicted. Build it again for the rest."
     elif not build.finished:
         missing, note = "not finished", f"is still {build.status}, so only its options are known."
     else:
         error = build.error and build.error.detail.partition("\n")[0][:500]
         missing, note = "not built", f"failed: {error}" if error else "was cancelled."
+    options = build.options
+    with suppress(ValidationError):  # A later release's options stay as they came.
+        options = Options.model_validate(options).model_dump(mode="json")
     return Subject(
         build.name,
         missing=missing,
         note=note,
         target=build.target,
-        options=build.options,
+        options=options,
         entries=build.entries,
     )

@@ -28,7 +28,7 @@ _FORMS: dict[Unit, Callable[[Any], str]] = {
     "seconds": kernels.duration,
     "error": "{:.3g}".format,
     "cosine": "{:.6f}".format,
-    "share": "{:.1%}".format,
+    "share": "{:.2%}".format,
 }
 
 
@@ -67,8 +67,9 @@ def as_text(found: Diff, verbose: bool) -> str:
     for (section, entry), group in itertools.groupby(found.rows, lambda x: (x.section, x.entry)):
         lines.append(section.capitalize() + (f" of {visible(entry, '')}" if entry else ""))
         rows = [*group]
-        left_out = [] if verbose else [row for row in rows if row.differs is False][_MOST_ALIKE:]
-        for row in (row for row in rows if row not in left_out):
+        alike = [at for at, row in enumerate(rows) if row.differs is False]
+        left_out = set() if verbose else {*alike[_MOST_ALIKE:]}
+        for row in (row for at, row in enumerate(rows) if at not in left_out):
             own = _lines("*" if row.differs else " ", _cells(row), widths)
             lines += (typer.style(x, fg="yellow", bold=True) if row.differs else x for x in own)
         if left_out:
@@ -82,8 +83,12 @@ def as_text(found: Diff, verbose: bool) -> str:
 
 def _cells(row: Row) -> list[str]:
     label = f"{row.output}: {row.name}" if row.output else row.name
-    ratio = "" if row.ratio is None or not row.differs else f"{row.ratio:,.2f}x"
-    return [visible(x, "") for x in (label, _text(row.a, row.unit), _text(row.b, row.unit), ratio)]
+    a, b, ratio = _text(row.a, row.unit), _text(row.b, row.unit), ""
+    if row.differs and row.ratio is not None:
+        ratio = f"{row.ratio:,.{2 if row.ratio < 100 else 0}f}x"
+        if row.unit == "bytes" and a == b:  # They differ by less than is shown.
+            a, b = f"{row.a.value:,} B", f"{row.b.value:,} B"
+    return [visible(x, "") for x in (label, a, b, ratio)]
 
 
 def _text(cell: Cell, unit: Unit) -> str:

@@ -58,7 +58,9 @@ export function actionButtons(build, after, kind) {
       `${build.name} will be gone, with its log and downloads.`,
       "Delete",
     );
+  const compare = { href: `#/diff?a=${build.id}`, class: kind, "aria-label": `Compare ${build.name}` };
   return [
+    h("a.button", compare, "Compare"),
     isFinished(build) ? action("Retry", "POST", "/retry") : action("Cancel", "POST", "/cancel"),
     action("Delete", "DELETE", "", sure),
   ];

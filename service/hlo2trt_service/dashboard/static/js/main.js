@@ -4,6 +4,7 @@ import { connection, get, problemOf, send, session } from "./api.js";
 import { h, patch, show } from "./dom.js";
 import { poll } from "./live.js";
 import { buildPage } from "./pages/build.js";
+import { diffPage } from "./pages/diff.js";
 import { listPage } from "./pages/list.js";
 import { newBuildPage } from "./pages/new_build.js";
 import { signInPage } from "./pages/sign_in.js";
@@ -16,6 +17,7 @@ const ROUTES = [
   { pattern: /^\/?$/, page: statusPage, tab: "#/" },
   { pattern: /^\/builds\/?$/, page: listPage, tab: "#/builds" },
   { pattern: /^\/builds\/([\w-]{1,64})$/, page: buildPage, tab: "#/builds" },
+  { pattern: /^\/diff$/, page: diffPage, tab: "#/builds" },
   { pattern: /^\/new$/, page: newBuildPage, tab: "#/new" },
   {
     pattern: /^/,
