@@ -31,7 +31,7 @@ def rotated(x, cos, sin):
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
 
 
-def step(config, params, tokens, position, cache):
+def step(config, params, tokens, position, cache, scored=-1):
     """Reads `tokens` into the cache from `position` on. Gives the logits after the last one."""
     count, epsilon = tokens.shape[1], config["rms_norm_eps"]
     width = cache[0]["k"].shape[-1]
@@ -57,7 +57,7 @@ def step(config, params, tokens, position, cache):
         gated = jax.nn.silu(h @ own["mlp.gate_proj"].T) * (h @ own["mlp.up_proj"].T)
         x += gated @ own["mlp.down_proj"].T
 
-    last = rms_norm(x[:, -1], params["model.norm.weight"], epsilon)
+    last = rms_norm(x[:, scored], params["model.norm.weight"], epsilon)
     head = params.get("lm_head.weight", params["model.embed_tokens.weight"])
     return {"logits": last @ head.T, "cache": updated}
 

@@ -5,7 +5,8 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -30,18 +31,33 @@ _MOST_HEADER_BYTES = 2**14
 
 def read_npz(path: _File, max_bytes: int | None = None) -> dict[str, NDArray[Any]]:
     """Refuses a file that holds more than `max_bytes` once decompressed, before reading it."""
-    try:
-        with zipfile.ZipFile(path) as archive:
+    with open_npz(path, max_bytes) as arrays:
+        return {name: array.read() for name, array in arrays.items()}
+
+
+@contextmanager
+def open_npz(path: _File, max_bytes: int | None = None) -> Iterator[dict[str, "StoredArray"]]:
+    """Reads only the arrays' headers."""
+    with ExitStack() as stack:
+        with _explained(path):
+            archive = stack.enter_context(zipfile.ZipFile(path))
             total = sum(entry.file_size for entry in archive.infolist())
             if max_bytes is not None and total > max_bytes:
                 raise LimitExceededError(
                     f"The .npz file holds {total:,} bytes once decompressed; "
                     f"the limit is {max_bytes:,}."
                 )
-            return {
-                entry.filename.removesuffix(".npy"): _read_array(archive, entry)
+            arrays = {
+                entry.filename.removesuffix(".npy"): StoredArray(path, archive, entry)
                 for entry in archive.infolist()
             }
+        yield arrays
+
+
+@contextmanager
+def _explained(path: _File) -> Iterator[None]:
+    try:
+        yield
     except (*_DAMAGE, *_BAD_HEADER) as error:
         other = formats.mistaken(head := _head(path), expected=formats.ZIP)
         if not other and head.startswith(formats.ZIP_START) and isinstance(error, _BROKEN_ZIP):
@@ -69,28 +85,55 @@ def open_entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
     return archive.open(entry)
 
 
-def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
-    with open_entry(archive, entry) as file:
-        start = file.read(_MOST_HEADER_BYTES)
+class StoredArray:
+    """One of an open .npz file, which can be read some rows at a time."""
+
+    def __init__(self, path: _File, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
+        with open_entry(archive, entry) as file:
+            start = file.read(_MOST_HEADER_BYTES)
         if not start.startswith(npy.MAGIC_PREFIX):
             raise ValueError(f"'{entry.filename}' is not an array")
         # NumPy writes float8_e5m2 under a name that it cannot read.
         header = io.BytesIO(start.replace(b"'descr': '<f1'", b"'descr': '|V1'", 1))
         is_short = npy.read_magic(header) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
-        shape, is_transposed, dtype = read_header(header)
+        self.shape, self._is_transposed, dtype = read_header(header)
         if dtype.hasobject:
             raise ValueError(f"'{entry.filename}' holds pickled objects")
-        length = math.prod(shape) * dtype.itemsize
-        if length != entry.file_size - header.tell():
-            raise ValueError(f"'{entry.filename}' has the wrong length for {dtype}{list(shape)}")
-        if b"'<f1'" in start[: header.tell()]:
-            dtype = np.dtype(ml_dtypes.float8_e5m2)
-        data, first = np.empty(length, np.uint8), start[header.tell() :]
-        data.data[: len(first)] = first
-        for at in range(len(first), length, _CHUNK_BYTES):
-            data.data[at : at + _CHUNK_BYTES] = file.read(_CHUNK_BYTES)
-        return np.ndarray(shape, dtype, data, order="F" if is_transposed else "C")
+        if math.prod(self.shape) * dtype.itemsize != entry.file_size - header.tell():
+            raise ValueError(
+                f"'{entry.filename}' has the wrong length for {dtype}{list(self.shape)}"
+            )
+        is_e5m2 = b"'<f1'" in start[: header.tell()]
+        self._dtype = np.dtype(ml_dtypes.float8_e5m2) if is_e5m2 else dtype
+        self._path, self._archive, self._entry, self._start = path, archive, entry, header.tell()
+
+    def read(self) -> NDArray[Any]:
+        with self._data() as file:
+            return self._next(file, self.shape)
+
+    def rows(self, count: int) -> Iterator[NDArray[Any]]:
+        """So many at a time, along the first axis."""
+        starts = range(0, self.shape[0], count)
+        if self._is_transposed:  # its rows are not stored together
+            whole = self.read()
+            yield from (whole[start : start + count] for start in starts)
+            return
+        with self._data() as file:
+            for start in starts:
+                yield self._next(file, (min(count, self.shape[0] - start), *self.shape[1:]))
+
+    @contextmanager
+    def _data(self) -> Iterator[IO[bytes]]:
+        with _explained(self._path), open_entry(self._archive, self._entry) as file:
+            file.read(self._start)
+            yield file
+
+    def _next(self, file: IO[bytes], shape: tuple[int, ...]) -> NDArray[Any]:
+        data = np.empty(length := math.prod(shape) * self._dtype.itemsize, np.uint8)
+        for at in range(0, length, _CHUNK_BYTES):
+            data.data[at : at + _CHUNK_BYTES] = file.read(min(_CHUNK_BYTES, length - at))
+        return np.ndarray(shape, self._dtype, data, order="F" if self._is_transposed else "C")
 
 
 def typed(array: NDArray[Any], wanted: np.dtype[Any] | str) -> NDArray[Any]:

@@ -45,13 +45,17 @@ class Quantization(BaseModel):
     """How many sets of inputs the ranges come from. 0 for saved scales, and in a dry run."""
 
 
-class LayerScales(BaseModel):
+class InputScales(BaseModel):
+    """Of an activation that quantized layers read."""
+
     model_config = ConfigDict(extra="forbid")
 
     weights: str
-    """A digest, which tells whether these are the weights that were calibrated."""
+    """A digest of its first reader's, which tells whether they are the calibrated ones."""
+    range: Positive
+    """The largest magnitude that is not clipped, after smoothing."""
     smoothing: list[Positive] | None = None
-    """What each channel of the input is divided by."""
+    """What each channel is divided by."""
 
 
 class Scales(BaseModel):
@@ -61,3 +65,9 @@ class Scales(BaseModel):
 
     format_version: Literal[1] = 1
     mode: Quantize
+    inputs: dict[str, InputScales]
+    """By the name of the first layer that reads each."""
+    left_out: dict[str, Annotated[str, Field(max_length=200)]] = {}
+    """Why an input has no scales."""
+    peak: float = Field(0, ge=0, allow_inf_nan=False)
+    """The largest value anywhere in the model, if that was measured for f16's sake."""

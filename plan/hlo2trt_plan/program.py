@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from hlo2trt.quantization import Quantization
 from hlo2trt_plan.analysis.bounds import InputBounds
 from hlo2trt_plan.analysis.equalities import Requirement
 from hlo2trt_plan.analysis.graph import Graph
@@ -30,6 +31,9 @@ class Program:
     """For each output that may be written in place, the input that it overwrites."""
     weights: dict[str, Array] = field(default_factory=dict)
     """The graph's last arguments, which the bundle stores."""
+    quantization: Quantization | None = None
+    """Of all the build's programs."""
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def input_names(self) -> list[str]:

@@ -28,7 +28,6 @@ from hlo2trt_conversions.driver import (
     checking,
     digests,
     kernels,
-    measuring,
     planning,
     programs,
     recording,
@@ -38,6 +37,7 @@ from hlo2trt_conversions.driver import (
 from hlo2trt_conversions.driver.digests import fingerprint
 from hlo2trt_conversions.driver.engines import Built, build_program
 from hlo2trt_conversions.driver.planning import Planned
+from hlo2trt_conversions.driver.quantizing import Quantizing
 from hlo2trt_conversions.driver.reference.process import Session
 from hlo2trt_conversions.driver.source import Source, read, signature
 from hlo2trt_conversions.network import backends
@@ -80,9 +80,12 @@ class SamplesDifferError(CheckFailedError):
     checks: list[Check]
 
     @classmethod
-    def of(cls, failed: Check, checks: list[Check]) -> Self:
+    def of(cls, failed: Check, checks: list[Check], *, over_budget: bool = False) -> Self:
         causes = [cause for cause in (failed.first_overflow, failed.first_departure) if cause]
-        error = cls("\n".join([f"{_title(failed)}: {failed.detail}", *map(str, causes)]), *causes)
+        start = "The accuracy budget cannot hold, even with no layer quantized. " * over_budget
+        error = cls(
+            "\n".join([f"{start}{_title(failed)}: {failed.detail}", *map(str, causes)]), *causes
+        )
         error.checks = checks
         return error
 
@@ -152,11 +155,9 @@ def compile(
     on_stage("plan")
     digests.start(source)
     loaders = checking.routed(source, samples)
-    measures = [
-        partial(measuring.peaks, each, [*own.values()]) if own else None
-        for each, own in zip(sources, loaders)
-    ]
-    found, store = programs.prepared(source, measures)
+    quantizing = Quantizing(source, folder, loaders, calibration, scales, on_stage, on_progress)
+    measures = quantizing.measures
+    found, store = programs.prepared(source, measures, quantizing)
     for each, program, own in zip(sources, found, loaders):
         checking.screen(each, program, own)
     build = partial(build_program, folder, single_engine, on_stage, timing_cache)
@@ -178,7 +179,7 @@ def compile(
     if options.keep_failed or not failed:
         (folder / "manifest.json").write_text(manifest.model_dump_json(indent=2), "utf-8")
     if failed:
-        raise SamplesDifferError.of(failed[0], checks)
+        raise SamplesDifferError.of(failed[0], checks, over_budget=not quantizing.holds)
     return Compiled(manifest, report, checks, built[0].planned, launched)
 
 

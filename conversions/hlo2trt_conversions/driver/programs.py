@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hlo2trt.errors import InvalidModuleError, UnsupportedError
 from hlo2trt_conversions.driver import checking
 from hlo2trt_conversions.driver.constants import require_foldable
+from hlo2trt_conversions.driver.quantizing import Quantizing
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_plan.entries.selection import keeps_weights_outside
 from hlo2trt_plan.graph.types import I4
@@ -17,14 +18,16 @@ from hlo2trt_plan.sharing.weights import Store, store_weights
 
 
 def prepared(
-    source: Source, measures: Sequence[Measure | None] = ()
+    source: Source,
+    measures: Sequence[Measure | None] = (),
+    quantizing: Quantizing | None = None,
 ) -> tuple[list[Program], Store]:
     sources, options, store = source.every, source.asked, Store()
     programs = [*map(_optimised, sources, measures or [None] * len(sources))]
-    programs = hold_state(programs, source.limits)
+    programs = hold_state((quantizing or Quantizing(source))(programs), source.limits)
     if keeps_weights_outside(options, sum(len(each.profiles) for each in sources)):
         programs = store_weights(programs, store, source.limits, every_constant=options.simulatable)
-    for program in programs if options.simulatable else ():
+    for program in programs if options.simulatable and not options.quantize else ():
         _require_one_copy(program)
     return [with_copies(with_aliases(program)) for program in programs], store
 

@@ -131,8 +131,11 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         departures=[origin.cause(message) for origin, message in planned.departures],
         notes=[origin.cause(message) for origin, message in graph.notes | planned.notes],
         module=as_text(graph.body, source.module.entry, planned.program.argument_names),
-        warnings=source.side.warnings + libraries.warnings(planned.segments),
+        warnings=source.side.warnings
+        + planned.program.warnings
+        + libraries.warnings(planned.segments),
         graphs=printing.graphs(planned, source.options),
+        quantization=planned.program.quantization,
     )
 
 

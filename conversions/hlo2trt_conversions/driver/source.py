@@ -20,6 +20,7 @@ from hlo2trt_plan.graph.module import Module
 from hlo2trt_plan.graph.types import UNKNOWN
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.pipeline import inputs_of
+from hlo2trt_plan.quantization.precision import with_half_precision
 from hlo2trt_plan.stablehlo import reader, wire
 
 
@@ -86,7 +87,7 @@ def read(
         sources.append(
             Source(
                 found,
-                each.options,
+                with_half_precision(each.options, found),
                 data,
                 form,
                 limits,

@@ -65,7 +65,7 @@ def of_bits(op: Op, x: Value) -> Value:
 @rules.on(o.Kind)
 def in_f32(op: Op, *operands: Value) -> Value | None:
     kind, holds_fp8 = op.kind, any(x.dtype == F8 for x in op.operands + op.results)
-    if op.is_a(o.Constant, o.Weight, o.Convert, o.Copy, o.Reshape, o.Quantize, o.Dequantize):
+    if op.is_a(o.Constant, o.Weight, o.Convert, o.Copy, o.Reshape, o.Scaled):
         return None
     stores = op.is_a(o.Scatter) and len(op.results) == 1 and replaces(op.regions[0])
     if not holds_fp8 and (stores or op.is_a(*_COPIES, o.While, o.Case)):

@@ -21,7 +21,7 @@ from hlo2trt_conversions.network.tensors import (
     Tensor,
     carrier,
 )
-from hlo2trt_plan.graph.types import BF16, F8, F32, I4, I32, LARGEST_RANK, U8, Array, DType
+from hlo2trt_plan.graph.types import BF16, F4, F8, F32, I4, I32, LARGEST_RANK, U8, Array, DType
 from hlo2trt_plan.sizes.expressions import Dim, Shape, bounds, product, static
 
 _FEWEST_ALIGNED = 256
@@ -184,10 +184,10 @@ class Network:
 
     def buffer(self, array: Array, name: str) -> Any:
         array = np.require(array, requirements=["C", "A"])
-        if array.dtype in (BF16, F8, F32, I4):
+        if array.dtype in (BF16, F4, F8, F32, I4):
             self.weights[name] = array
         data = array
-        if array.dtype == I4:
+        if array.dtype in (I4, F4):
             nibbles = np.resize(array.view(np.uint8).ravel() & 15, array.size + array.size % 2)
             data = nibbles[::2] | nibbles[1::2] << 4
         self._buffers.append(data)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from hlo2trt_plan.graph.types import (
     BF16,
     BOOL,
+    F4,
     F8,
     F16,
     F32,
@@ -36,6 +37,7 @@ TRT_NAMES = {
     U8: "UINT8",
     F8: "FP8",
     I4: "INT4",
+    F4: "FP4",
 }
 
 

@@ -5,6 +5,7 @@ from hlo2trt_conversions.ops import (  # noqa: F401 (each registers its ops)
     control,
     elementwise,
     layout,
+    nvfp4,
     plugins,
     quantization,
     reduction,

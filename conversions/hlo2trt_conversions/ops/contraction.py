@@ -50,9 +50,9 @@ def convolution(
     weights = [net.trt.Weights(net.type(x.dtype))] * 2
     if affine:
         scale, bias = (y.array for y in affine)
-        if array is None or scale is None or bias is None:
-            raise Refusal("the layer's bias is a constant")
-        array = array if (scale == 1).all() else array * scale
+        if scale is None or bias is None or (array is None and (scale != 1).any()):
+            raise Refusal("the layer's bias is a constant, and it has no scale")
+        array = array if array is None or (scale == 1).all() else array * scale
         weights[1] = net.buffer(np.broadcast_to(bias.ravel(), channels), f"{name}/bias")
 
     kind, settings = (

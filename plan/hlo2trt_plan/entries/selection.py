@@ -50,7 +50,7 @@ def choose(
     modules = [module for _, module, _ in groups.values()]
     warnings = bind_weights(modules, weights)
     if keeps_weights_outside(options, sum(len(x) for *_, x in groups.values())):
-        for module in modules:
+        for module in modules if not options.quantize else ():  # which reads their values
             module.opaque = {at for at in module.keys if can_stay_outside(module.bound[at])}
 
     used = {option: set[str]() for option in (*_MAPPINGS, "profiles")}

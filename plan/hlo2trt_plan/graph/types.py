@@ -41,6 +41,7 @@ MLIR_NAME = {dtype: name for name, dtype in BY_MLIR_NAME.items()}
 BOOL, I4, I8, I32, I64 = (BY_MLIR_NAME[name] for name in ("i1", "i4", "i8", "i32", "i64"))
 U8, U32, U64 = (BY_MLIR_NAME[name] for name in ("ui8", "ui32", "ui64"))
 F8, F16, BF16, F32, F64 = (BY_MLIR_NAME[n] for n in ("f8E4M3FN", "f16", "bf16", "f32", "f64"))
+F4 = BY_MLIR_NAME["f4E2M1FN"]
 HALVES = (F16, BF16)
 C64, C128 = (BY_MLIR_NAME[f"complex<{part}>"] for part in ("f32", "f64"))
 

@@ -11,7 +11,7 @@ Peaks = Mapping[Value | Op, float]
 """The largest finite magnitude that a sample gave each value, and each attention's scores."""
 
 _LINES = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
-_LARGEST_SAFE = 65504 / 4
+LARGEST_SAFE = 65504 / 4
 """Other inputs will go further than the samples did."""
 
 
@@ -22,24 +22,24 @@ class Keeping:
 
     def reason(self, op: Op) -> str | None:
         """Why the op stays f32, as a clause."""
-        if entry := next((x for x in self._entries if _names(x, op)), None):
+        if entry := next((x for x in self._entries if names_op(x, op)), None):
             return f"keep_fp32 names {entry}"
         if op.origin in self._of_complex:
             return "it computes with complex numbers"
         values = (*op.results, *op.operands[:3])  # not an attention's masks
         reached = max(self._peaks.get(op, 0), *(self._peaks.get(x, 0) for x in values))
-        if reached > _LARGEST_SAFE:
+        if reached > LARGEST_SAFE:
             return f"a sample reaches {reached:.3g} there, and f16 ends at 65504"
         return None
 
     def unused(self, ops: Iterable[Op]) -> list[str]:
         left = self._entries
         for op in ops if left else ():
-            left = [entry for entry in left if not _names(entry, op)]
+            left = [entry for entry in left if not names_op(entry, op)]
         return left
 
 
-def _names(entry: str, op: Op) -> bool:
+def names_op(entry: str, op: Op) -> bool:
     origins = op.origin, op.kind.scored_at if isinstance(op.kind, o.Attention) else op.origin
     if not (lines := _LINES.fullmatch(entry)):
         names = [op.name, *(origin.op or "" for origin in origins)]

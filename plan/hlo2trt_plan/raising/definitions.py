@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.shapes import replaced
 from hlo2trt_plan.graph.ssa import Op, Value
-from hlo2trt_plan.graph.types import F8, F32, is_float
+from hlo2trt_plan.graph.types import F4, F8, F32, is_float
 from hlo2trt_plan.graph.windows import Window
 from hlo2trt_plan.lowering.caches import rows_of
 from hlo2trt_plan.lowering.elementwise import chlo_function
@@ -119,6 +119,22 @@ def quantize(op: Op, x: Value, scale: Value) -> Value:
 @defines(o.Dequantize)
 def dequantize(op: Op, x: Value, scale: Value) -> Value:
     return emit.convert(x, scale.dtype) * _scale_everywhere(scale, x.shape)
+
+
+@defines(o.DequantizeFp4)
+def dequantize_fp4(op: Op[o.DequantizeFp4], codes: Value, scales: Value) -> Value:
+    wide = emit.convert(emit.convert(scales, F32) * op.kind.outer, op.result.dtype)
+    return dequantize(op, codes, wide)
+
+
+@defines(o.RoundToFp4)
+def round_to_fp4(op: Op[o.RoundToFp4], x: Value) -> Value:
+    blocks = emit.reshape(widened(x), (*x.shape[:-1], x.shape[-1] // o.FP4_BLOCK, o.FP4_BLOCK))
+    ideal = emit.reduce(o.Maximum, abs(blocks), [x.rank]) / 6 / op.kind.outer
+    scales = widened(emit.convert(emit.minimum(ideal, STORAGE_RANGES[F8][1]), F8)) * op.kind.outer
+    quotients = emit.select(scales.equals(0), 0, blocks / scales)
+    codes = emit.convert(emit.minimum(emit.maximum(quotients, -6), 6), F4)
+    return emit.reshape(emit.convert(codes, x.dtype) * emit.convert(scales, x.dtype), x.shape)
 
 
 @defines(o.Attention)

@@ -7,7 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from hlo2trt.arrays import typed
-from hlo2trt.errors import Error, InvalidInputError, LimitExceededError, UnsupportedError
+from hlo2trt.errors import (
+    CheckFailedError,
+    Error,
+    InvalidInputError,
+    LimitExceededError,
+    UnsupportedError,
+)
 from hlo2trt.report import Check, Verdict
 from hlo2trt_conversions.driver import planning
 from hlo2trt_conversions.driver.checking import blame, gates
@@ -39,6 +45,7 @@ class Checker:
             session, source, planned.program, manifest_of(source, planned)
         )
         self._too_slow: Error | None = None
+        self._judges: dict[int, Judge] = {}
         self._explained: set[tuple[Verdict, bool]] = set()
 
     def check(self, index: int, sample: Sample) -> tuple[Check, Arrays]:
@@ -55,13 +62,11 @@ class Checker:
                 raise
             self._too_slow = error if isinstance(error, LimitExceededError) else None
             return _concluded(check, "inconclusive", f"The plan could not run: {error}"), {}
-        expected = {
-            name: typed(arrays[name], x.dtype) for name, x in outputs.items() if name in arrays
-        }
+        expected = _expected(arrays, outputs)
         if not (expected or gates.is_asked_for(self._source.options)):
             return check, outputs
         check.reference = "sample" if expected else "xla"
-        judge = Judge(self._references, self._source.options, self._half, inputs, expected)
+        judge = self._judge(inputs, expected)
         try:
             check.outputs = judge.verdicts(outputs)
         except NoReferenceError as error:
@@ -84,10 +89,34 @@ class Checker:
                 check.detail = (
                     f"{check.detail} The network agrees with the module, within rounding."
                 )
-            else:
+            elif not (is_finite and self._is_quantized):  # every layer would be the first to depart
                 self._explain(check, judge, inputs)
         check.independent, check.notes = judge.independent, [*judge.notes]
         return check, outputs
+
+    def accepts(self, other: Planned, index: int, sample: Arrays) -> bool:
+        """Whether another plan of the program keeps to the caller's limits."""
+        options = self._source.options
+        inputs, outputs = run_sample(simulated(self._source, other), other.program, index, sample)
+        if index not in self._judges:  # it keeps the reference's outputs
+            self._judges[index] = self._judge(inputs, _expected(sample, outputs))
+        gated = [name for name, x in outputs.items() if gates.is_gated(options, name, x)]
+        try:
+            return all(x.verdict != "failed" for x in self._judges[index].verdicts(outputs, gated))
+        except NoReferenceError as error:
+            raise CheckFailedError(
+                f"The accuracy budget has no reference for sample {index}: {error}. "
+                "Put the expected outputs in the sample."
+            ) from None
+
+    def _judge(self, inputs: Arrays, expected: Arrays) -> Judge:
+        options = self._source.options
+        return Judge(self._references, options, self._half, inputs, expected, self._is_quantized)
+
+    @property
+    def _is_quantized(self) -> bool:
+        report = self._planned.program.quantization
+        return bool(report and any(layer.weights for layer in report.layers))
 
     @cached_property
     def _ops(self) -> list[Written]:
@@ -119,6 +148,9 @@ class Checker:
         departures = (message for _, message in self._planned.departures)
         if check.reference == "xla" and SIGNS_MAY_DIFFER in departures:
             return SIGNS_MAY_DIFFER
+        if sample.values and self._is_quantized:
+            if options.needs_calibration or sample.values != ORDINARY:
+                return "Random inputs say little of a quantized model: give samples."
         if sample.values in (None, ORDINARY):
             return None
         narrows = options.precision == "fp16" or options.narrow_f64
@@ -149,6 +181,10 @@ class Checker:
             outputs = dict(zip(program.output_names, model(**inputs)))
             return all(found.verdict == "passed" for found in judge.verdicts(outputs))
         return False
+
+
+def _expected(sample: Arrays, outputs: Arrays) -> Arrays:
+    return {name: typed(sample[name], x.dtype) for name, x in outputs.items() if name in sample}
 
 
 def _concluded(check: Check, verdict: Verdict, detail: str | None) -> Check:

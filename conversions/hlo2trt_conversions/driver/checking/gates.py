@@ -13,7 +13,11 @@ EVERY = "*"
 
 def is_asked_for(options: Options) -> bool:
     """Whether to compare with XLA. A limit would mean nothing without."""
-    return options.check or bool(options.thresholds) or {options.rtol, options.atol} != {None}
+    return options.check or has_limits(options)
+
+
+def has_limits(options: Options) -> bool:
+    return bool(options.thresholds) or {options.rtol, options.atol} != {None}
 
 
 def require_known_outputs(options: Options, outputs: Sequence[str]) -> None:
@@ -34,6 +38,10 @@ def gate_of(options: Options, name: str, dtype: DType) -> Thresholds:
 
 def limits_anything(gate: Thresholds) -> bool:
     return bool(gate.model_dump(exclude_none=True, exclude={"top_k"}))
+
+
+def is_gated(options: Options, name: str, output: Array) -> bool:
+    return limits_anything(gate_of(options, name, output.dtype))
 
 
 def breach(gate: Thresholds, found: OutputCheck, got: Array, want: Array) -> str | None:

@@ -1,6 +1,6 @@
 """The verdict on the outputs of one sample."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +18,7 @@ from hlo2trt_conversions.driver.reference.requests import NoReferenceError, Wide
 from hlo2trt_plan.graph.types import BF16, F16, Array, DType, is_whole
 
 _FIXED = {BF16: 4e-2, F16: 1e-2}
+_RUINED = 0.5
 
 
 def fixed_rtol(half: DType | None) -> float:
@@ -35,7 +36,9 @@ class Judge:
         half: DType | None,
         inputs: Arrays,
         expected: Arrays,
+        is_quantized: bool = False,
     ) -> None:
+        self._is_quantized = is_quantized
         self._references, self._options, self._half = references, options, half
         self._inputs, self._expected = inputs, expected
         self._wider = Wider(options.precision, options.activations)
@@ -43,10 +46,11 @@ class Judge:
         self.notes: dict[str, None] = {}
         self.independent: bool | None = None
 
-    def verdicts(self, outputs: Arrays) -> list[OutputCheck]:
+    def verdicts(self, outputs: Arrays, only: Container[str] | None = None) -> list[OutputCheck]:
         """Raises `NoReferenceError` if there is nothing to compare with."""
         with np.errstate(all="ignore"):
-            return [self._verdict(name, outputs[name]) for name in self._expected or outputs]
+            names = (name for name in self._expected or outputs if only is None or name in only)
+            return [self._verdict(name, outputs[name]) for name in names]
 
     @cached_property
     def _first(self) -> tuple[Reference, Arrays]:
@@ -94,6 +98,8 @@ class Judge:
         gate = gates.gate_of(self._options, name, got.dtype)
         found = figures.measured(name, got, want, gate.top_k)
         is_judged = not (gates.limits_anything(gate) or same.all())
+        if is_judged and self._is_quantized:
+            return self._of_quantized(found, got, want)
         if is_judged:
             found.detail = self._unexplained(name, got, want, is_given=bool(self._expected))
         elif gates.limits_anything(gate):
@@ -113,6 +119,23 @@ class Judge:
         elif is_judged and is_measured and self._roundings[name].swamps:
             found.verdict = "inconclusive"
             found.detail = f"The module's own rounding error swamps {name} for these inputs."
+        return found
+
+    def _of_quantized(self, found: OutputCheck, got: Array, want: Array) -> OutputCheck:
+        """Only the caller knows what quantization may cost, so this never passes."""
+        name, error = found.name, found.relative_error or 0
+        found.verdict = "failed"
+        with suppress(NoReferenceError):
+            if self._expected and want.shape == self._first[1][name].shape:
+                if miss := self._unexplained(name, want.astype(got.dtype), self._first[1][name]):
+                    found.detail = f"The sample's {name} is not what the module gives: {miss}"
+                    return found
+        found.detail = f"Quantized, {name} has a relative error of {error:.3g}"
+        if error > _RUINED and not is_whole(got.dtype):
+            found.detail += f"; with no threshold, the limit is {_RUINED}."
+        else:
+            found.verdict = "inconclusive"
+            found.detail += ". Give a threshold to say what is acceptable."
         return found
 
     def _interpreter_agrees(self, name: str, got: Array) -> bool:

@@ -1,9 +1,10 @@
 """Finds the program that each of the caller's samples is for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from hlo2trt_plan.entries.ports import Port
 from hlo2trt_plan.graph.types import UNKNOWN, Array
 from hlo2trt_plan.sizes.expressions import static
 
+_T = TypeVar("_T")
 Loaders = dict[int, Callable[[], Arrays]]
 """By the sample's number."""
 
@@ -69,10 +71,18 @@ def _has_shape(port: Port, array: Array) -> bool:
 
 
 def _loaded(source: Source, number: int, path: Path) -> Arrays:
-    """A state of fixed shape that the sample leaves out has its initial value."""
-    arrays, side = _read(source, number, path), source.side
-    for entry in side.entries if source.needs_runner else ():
+    return with_state(source, without_entry(source, _read(source, number, path)))
+
+
+def without_entry(source: Source, arrays: Mapping[str, _T]) -> Mapping[str, _T]:
+    for entry in source.side.entries if source.needs_runner else ():
         arrays = {key.removeprefix(f"{entry}/"): array for key, array in arrays.items()}
+    return arrays
+
+
+def with_state(source: Source, inputs: Arrays) -> Arrays:
+    """A state of fixed shape that the inputs leave out has its initial value."""
+    arrays, side = dict(inputs), source.side
     for port in side.reads.values():
         if port.name not in arrays and UNKNOWN not in port.type.shape:
             held, shape = side.said_of(port).of_global, static(port.type.shape) or ()

@@ -5,7 +5,7 @@ import numpy as np
 from hlo2trt import formulas
 from hlo2trt.arrays import type_name, typed
 from hlo2trt.errors import CheckFailedError, InvalidInputError
-from hlo2trt.manifest import TensorSpec
+from hlo2trt.manifest import Manifest, TensorSpec
 from hlo2trt.runner.intake import Intake
 from hlo2trt.runner.sizes import Sizes, spell
 from hlo2trt_conversions.driver.checking.routing import Loaders, about_sample
@@ -17,10 +17,15 @@ from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation.boundaries import Boundaries
 
 
+def signature_of(source: Source, program: Program) -> Manifest:
+    """A manifest with no segments."""
+    return manifest_of(source, Planned(program, [], [], {}, Boundaries(program, [])))
+
+
 def screen(source: Source, program: Program, loaders: Loaders) -> None:
     if not loaders:
         return
-    manifest = manifest_of(source, Planned(program, [], [], {}, Boundaries(program, [])))
+    manifest = signature_of(source, program)
     intake = Intake(manifest, manifest.entry())
     for index, load in loaders.items():
         inputs = inputs_in(program, index, sample := load())

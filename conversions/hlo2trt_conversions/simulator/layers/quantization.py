@@ -47,3 +47,22 @@ def dequantize(node: Node) -> Kernel:
         return convert(x.astype(np.float32) * _spread(scale, zero_point, x.shape, axis), dtype)
 
     return run
+
+
+@simulates("DYNAMIC_QUANTIZE")
+def dynamic_quantize(node: Node) -> Kernel:
+    """A block's scale takes its peak to the type's, and is itself quantized by the second input."""
+    axis, width = node.layer.axis, node.layer.block_size
+    dtype, scale_type = (x.dtype for x in node.outputs)
+    most, largest_scale = (float(ml_dtypes.finfo(x).max) for x in (dtype, scale_type))
+
+    def run(x: Array, outer: Array) -> tuple[Array, Array]:
+        shape = (*x.shape[:axis], x.shape[axis] // width, width, *x.shape[axis + 1 :])
+        blocks, outer = x.astype(np.float32).reshape(shape), outer.astype(np.float32)
+        ideal = np.abs(blocks).max(axis + 1, keepdims=True) / most / outer
+        scales = convert(np.minimum(ideal, largest_scale), scale_type)
+        used = scales.astype(np.float32) * outer
+        codes = np.clip(np.where(used == 0, 0, blocks / used), -most, most)
+        return convert(codes, dtype).reshape(x.shape), scales.squeeze(axis + 1)
+
+    return run

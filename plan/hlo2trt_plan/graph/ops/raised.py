@@ -114,6 +114,21 @@ class Quantize(Scaled, name="hlo2trt.quantize"): ...
 class Dequantize(Scaled, name="hlo2trt.dequantize"): ...
 
 
+FP4_BLOCK = 16
+
+
+class DequantizeFp4(Scaled, name="hlo2trt.dequantize_fp4"):
+    """Of a matrix in NVFP4: each block's scale is in fp8, and counts `outer` times."""
+
+    outer: float
+
+
+class RoundToFp4(Raised, name="hlo2trt.round_to_fp4"):
+    """To NVFP4 and back, in blocks along the last axis, whose scales come from the data."""
+
+    outer: float
+
+
 Layout = tuple[tuple[int, ...], ...]
 """For each axis of a held state, the declared axes that it is made of."""
 

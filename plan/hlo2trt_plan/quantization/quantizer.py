@@ -1,0 +1,114 @@
+"""The layers of a build's programs, their inputs' scales, and the programs with them quantized."""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+
+from hlo2trt.errors import InvalidInputError
+from hlo2trt.kernels import SourceLine
+from hlo2trt.options import Options
+from hlo2trt.quantization import InputScales, QuantizedLayer
+from hlo2trt_plan.graph.ssa import Value
+from hlo2trt_plan.graph.types import F4, F8, I4, I8
+from hlo2trt_plan.limits import Limits
+from hlo2trt_plan.program import Program
+from hlo2trt_plan.quantization.forms import TYPES, Input, Stored
+from hlo2trt_plan.quantization.layers import Finder, Layer
+from hlo2trt_plan.quantization.placement import Placement, Probing
+from hlo2trt_plan.simplify.driver import BASIC
+
+_TYPE_NAMES = {I8: "int8", I4: "int4", F8: "fp8", F4: "nvfp4"}
+
+
+class Quantizer:
+    """An input is named after the first layer that reads it, so entries share their scales."""
+
+    def __init__(self, programs: Sequence[Program], options: Options, limits: Limits) -> None:
+        self.programs, self._options, self._limits = programs, options, limits
+        finder = Finder(options)
+        self.layers = [[*filter(None, map(finder.layer, x.graph.body.walk()))] for x in programs]
+        """Of each program."""
+        self.warnings = [
+            f"keep_unquantized names {entry[:200]}, which is no layer, nor its op or line."
+            for entry in finder.unused
+        ]
+        self.readers = defaultdict[str, dict[str, Layer]](dict)
+        """Of each input that is to be quantized."""
+        self._input_names: dict[tuple[Value, int], str] = {}
+        for layer in self._candidates if options.needs_calibration else ():
+            self._input_names.setdefault((layer.x, layer.channel_axis), layer.name)
+            self.readers[self.input_of(layer)].setdefault(layer.name, layer)
+        self._inputs: dict[str, Input] = {}
+        self._stored: dict[tuple[str, str], Stored] = {}
+
+    @property
+    def _candidates(self) -> list[Layer]:
+        return [layer for own in self.layers for layer in own if not layer.kept]
+
+    @property
+    def names(self) -> list[str]:
+        """Of the layers that can be quantized."""
+        return [*dict.fromkeys(layer.name for layer in self._candidates)]
+
+    def input_of(self, layer: Layer) -> str:
+        return self._input_names.get((layer.x, layer.channel_axis), "")
+
+    def probed(self, index: int) -> tuple[Program, dict[Value, Layer]]:
+        """A program to calibrate with, and for each input's value there, a layer that reads it."""
+        program, probing = (
+            self.programs[index],
+            Probing([x for x in self.layers[index] if not x.kept]),
+        )
+        return replace(
+            program, graph=probing.graph(program.graph, BASIC, self._limits)
+        ), probing.probes
+
+    def take(self, scales: Mapping[str, InputScales | str]) -> None:
+        """For each input, its scales or why it has none."""
+        for layer in self._candidates:
+            found = scales[name := self.input_of(layer)]
+            if isinstance(found, str):
+                layer.kept = found
+                continue
+            channels = layer.x.shape[layer.channel_axis]
+            if found.smoothing is not None and len(found.smoothing) != channels:
+                raise InvalidInputError(
+                    f"The scales are of another model: they give {name} {len(found.smoothing)} "
+                    f"channels, and it has {channels}."
+                )
+            self._inputs[name] = Input(TYPES[self._options.quantize or ""], found)
+
+    def quantized(self, index: int, names: Container[str]) -> Program:
+        """One program, with the layers of those names quantized."""
+        program = self.programs[index]
+        chosen = {
+            layer: (self._weights(layer), self._inputs.get(self.input_of(layer)))
+            for layer in self.layers[index]
+            if not layer.kept and layer.name in names
+        }
+        graph = Placement(program.graph, chosen).graph(program.graph, BASIC, self._limits)
+        return replace(program, graph=graph)
+
+    def described(self, layer: Layer, *, is_quantized: bool) -> QuantizedLayer:
+        origin = layer.op.origin
+        found = QuantizedLayer(
+            name=layer.name,
+            op=origin.op or layer.op.name,
+            source=SourceLine(file=origin.file, line=origin.line),
+            shape=[*layer.weights.shape],
+            kept_because=layer.kept,
+        )
+        if is_quantized and not layer.kept:
+            stored, input = self._weights(layer), self._inputs.get(self.input_of(layer))
+            found.weights, found.block_size = _TYPE_NAMES[stored.dtype], stored.block_size
+            found.weight_error = stored.rounded.error
+            found.activations = found.weights if input else None
+            found.smoothed = bool(input and input.scales.smoothing)
+        return found
+
+    def _weights(self, layer: Layer) -> Stored:
+        input = self._inputs.get(name := self.input_of(layer))
+        key = layer.name, name if input and input.scales.smoothing else ""
+        if key not in self._stored:
+            self._stored[key] = Stored(layer, input, self._options)
+        return self._stored[key]
