@@ -159,3 +159,27 @@ def test_quantizing_to_a_type_that_a_target_lacks_is_refused_at_once(
         compiler.compile(source, tmp_path, on_stage=pytest.fail)
     with pytest.raises(TargetUnavailableError, match=message):
         compiler.dry_run(source)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("quantize", "kept", "left", "gpu"),
+    [
+        ("fp8", [], WITH_FP8, "rtx-4090"),
+        ("nvfp4", [], [120, 121], "rtx-5090"),
+        ("nvfp4", ["*"], [], "rtx-4090"),
+    ],
+)
+def test_quantizing_narrows_the_target_only_if_a_layer_takes_the_type(
+    tmp_path, quantize, kept, left, gpu
+):
+    np.savez(data := tmp_path / "data.npz", in0=(x := normal(32, 64)))
+    text = as_text(lambda x: x @ normal(64, 64), x)
+    source = read(text, quantize=quantize, keep_unquantized=kept)
+    compiled = compiler.compile(source, tmp_path, calibration=[(data.name, data)])
+    assert compiled.manifest.target.compute_capabilities == left
+    assert roofline.estimated(compiled.kernels).estimate.gpu.name == gpu
+    assert [(x.weights, x.layers) for x in compiled.manifest.quantized] == [
+        (None if kept else quantize, 1)
+    ]
+    assert compiler.dry_run(source).warnings == compiled.plan.warnings
