@@ -47,7 +47,7 @@ func.func @main(%x: tensor<1x{rows}xf32>) -> tensor<1x{columns}xf32> {{
 
 
 def two_layers() -> str:
-    """Products on lines 10 and 20 of model.py. Outliers in its weights make the second lossy."""
+    """Products on lines 10 and 20 of model.py. A large row makes the second lossy in int4."""
     first, second = np.random.default_rng(0).normal(0, 0.125, (2, 64, 64)).astype("<f4")
     first[0, 0] = fresh() / 8
     first[:, 1], second[1] = 0, 50

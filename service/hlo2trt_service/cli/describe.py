@@ -115,8 +115,8 @@ def plan(found: Plan, verbose: bool) -> str:
     for number, segment in enumerate(found.segments):
         lines += ["", f"Segment {number}: {segment.backend}, {len(segment.ops)} ops"]
         lines += [f"  {line}" for line in _segment(segment, verbose)]
-    if found.quantization:
-        lines += ["", *quantization.as_lines(found.quantization, verbose)]
+    if layers := [*quantization.as_lines(found.quantization, verbose)]:
+        lines += ["", *layers]
     if found.departures:
         lines += ["", "Departures from the StableHLO spec:", *(f"  {d}" for d in found.departures)]
     if found.notes:

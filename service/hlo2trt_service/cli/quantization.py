@@ -9,7 +9,7 @@ _MOST_LINES = 10
 
 
 def as_lines(found: Quantization | None, verbose: bool) -> Iterator[str]:
-    if not found:
+    if not (found and found.layers):  # With none, the plan has a warning that says why.
         return
     yield _counts(found)
     measured = [x for x in found.layers if x.added_error is not None]
@@ -23,15 +23,13 @@ def as_lines(found: Quantization | None, verbose: bool) -> Iterator[str]:
         ranked = sorted(measured, key=lambda x: -(x.added_error or 0))
         last_kept = max((k for k, x in enumerate(ranked, 1) if x.kept_for_accuracy), default=0)
         yield from _first([*map(_ranked, ranked)], verbose, max(last_kept, _MOST_LINES))
-    if verbose and found.layers:
+    if verbose:
         yield "Layers in run order:"
         yield from map(_listed, found.layers)
 
 
 def _counts(found: Quantization) -> str:
     types, count = Counter(_types(x) for x in found.layers if x.weights), len(found.layers)
-    if not count:
-        return "Quantized nothing: the module has no product or convolution by a constant."
     text = f"Quantized {types.total()} of {count} layer{'s' * (count > 1)}"
     text += ": " * bool(types) + ", ".join(f"{n} with {kind}" for kind, n in types.most_common())
     if calls := found.calibration_calls:
