@@ -2,7 +2,7 @@
 
 .venv/bin/python -m benchmarks.quantization MODELS [resnet-50] [minilm] [smollm2]
 
-MODELS holds benchmarks.export's resnet-50-static and minilm-dynamic.
+MODELS holds benchmarks.export's resnet-50-static and minilm-static.
 """
 
 import json
@@ -78,10 +78,10 @@ def build(
         return Build(source, compiled, time.monotonic() - began)
 
 
-def in_xla(module: Path, options: dict[str, Any], calls: Sequence[Any]) -> list[np.ndarray]:
+def in_xla(module: Path, calls: Sequence[Any]) -> list[np.ndarray]:
     """The first output of the module as it is, in f32, for each call's inputs."""
     with tempfile.TemporaryDirectory() as scratch:
-        source = compiler.read(module, Options(**options), scratch=Path(scratch))
+        source = compiler.read(module, Options(), scratch=Path(scratch))
         signature = checking.signature_of(source, optimise(source.module, source.options))
         with Session(source.limits) as session:
             run = references.of_upload(session, source, signature)
@@ -92,7 +92,7 @@ def resnet(models: Path) -> list[Target]:
     module, images = models / "resnet-50-static/module.mlirbc", real_data.photographs()
     data, pairs = {"in0": images[:CALIBRATED]}, images[CALIBRATED : len(images) // 2 * 2]
     pairs = pairs.reshape(-1, 2, *images.shape[1:])
-    classes = np.concatenate(in_xla(module, {}, pairs[:, None])).argmax(1)
+    classes = np.concatenate(in_xla(module, pairs[:, None])).argmax(1)
     rows, moved, agreement = [], {}, {}
     for form, options in {
         "fp16": HALF,
@@ -111,24 +111,23 @@ def resnet(models: Path) -> list[Target]:
 
 
 def minilm(models: Path) -> list[Target]:
-    folder = models / "minilm-dynamic"
+    module = models / "minilm-static/module.mlirbc"
     tokenizer = Tokenizer.from_file(hf_hub_download(MODELS["minilm"].repository, "tokenizer.json"))
-    tokenizer.enable_truncation(64)
-    tokenizer.enable_padding(length=64)
+    tokenizer.enable_truncation(128)
+    tokenizer.enable_padding(length=128)
     encoded = tokenizer.encode_batch(real_data.sentences()[: CALIBRATED + SENTENCES])
     ids, masks = np.array([x.ids for x in encoded]), np.array([x.attention_mask for x in encoded])
     data = {"in0": ids[:CALIBRATED], "in1": masks[:CALIBRATED]}
-    batches = [*zip(*(x[CALIBRATED:].reshape(-1, 4, 64) for x in (ids, masks)))]
+    batches = [*zip(*(x[CALIBRATED:].reshape(-1, 2, 128) for x in (ids, masks)))]
 
     def embeddings(states: list[np.ndarray]) -> np.ndarray:
         sums = (np.concatenate(states) * masks[CALIBRATED:, :, None]).sum(1)
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
-    module, bounds = folder / "module.mlirbc", [json.loads((folder / "shapes.json").read_text())]
-    exact, rows, least = embeddings(in_xla(module, {"profiles": bounds}, batches)), [], {}
+    exact, rows, least = embeddings(in_xla(module, batches)), [], {}
     for form in ("fp16", "int8", "fp8", "nvfp4", "int8-weights", "int4-weights"):
         options = HALF if form == "fp16" else {"quantize": form}
-        built = build(module, options | {"profiles": bounds}, data)
+        built = build(module, options, data)
         cosines = (embeddings([built(*x) for x in batches]) * exact).sum(1)
         least[form] = cosines.min()
         rows.append([form, *built.costs, f"{cosines.mean():.4f}", f"{cosines.min():.4f}"])

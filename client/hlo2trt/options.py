@@ -308,7 +308,7 @@ class Options(_Strict):
         "Quantization",
         "Quantize",
         "The type of the weights, or of weights and activations, which needs calibration. "
-        "The rest of an f32 module runs as with --fp16, unless `precision` is given.",
+        "The rest of an f32 module runs as with --fp16, unless `precision` is fp16 or bf16.",
     )
     calibration_method: Literal["least-error", "percentile", "max"] = _option(
         "least-error",
@@ -324,12 +324,12 @@ class Options(_Strict):
         ge=50,
         le=100,
     )
-    smoothing: float = _option(
-        0.5,
+    smoothing: float | None = _option(
+        None,
         "Quantization",
         "Smoothing of outlier channels",
-        "How much of a channel's range `int8` moves from a product's input to its weights. "
-        "0 turns it off.",
+        "How much of a channel's range `int8` moves from a layer's input to its weights, "
+        "from 0 to 1. By default, what gives each input the least error.",
         ge=0,
         le=1,
     )
@@ -337,7 +337,7 @@ class Options(_Strict):
         None,
         "Quantization",
         "Weights in a block",
-        "How many int4 weights share a scale: 16, 32, 64 or 128. By default 32.",
+        "The most int4 weights that share a scale: 16, 32, 64 or 128. By default 32.",
     )
     keep_unquantized: list[Annotated[str, Field(min_length=1, max_length=1024)]] = _option(
         [],

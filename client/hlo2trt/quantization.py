@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from hlo2trt.kernels import SourceLine
 from hlo2trt.options import Quantize
@@ -56,6 +56,10 @@ class InputScales(BaseModel):
     """The largest magnitude that is not clipped, after smoothing."""
     smoothing: list[Positive] | None = None
     """What each channel is divided by."""
+    lowest: float | None = Field(None, ge=-1e30, le=0)
+    """If set, the steps run from this to `range`, and not from `-range`."""
+    means: list[FiniteFloat] | None = None
+    """Of the channels, before smoothing. A bias makes up for the weights' error at them."""
 
 
 class Scales(BaseModel):

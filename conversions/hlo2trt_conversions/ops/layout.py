@@ -63,6 +63,11 @@ def copy(net: Network, op: Op, x: Tensor) -> Tensor:
     return x
 
 
+@converts(o.Probe)
+def probe(net: Network, op: Op, x: Tensor) -> ITensor:
+    return net.add("identity", x)
+
+
 @converts(o.Reshape)
 def reshape(net: Network, op: Op, x: Tensor) -> Tensor:
     return net.reshaped(x, op.result.shape)

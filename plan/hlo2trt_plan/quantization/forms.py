@@ -1,52 +1,22 @@
 """Spells a quantized layer in the form that the builder fuses. See docs/architecture.md."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from hlo2trt.options import Options
-from hlo2trt.quantization import InputScales
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.shapes import replaced
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import F4, F8, F32, I4, I8, Array, DType
+from hlo2trt_plan.graph.types import F4, F8, F32, I4, I8, Array
 from hlo2trt_plan.quantization import weights
+from hlo2trt_plan.quantization.inputs import Input, along
 from hlo2trt_plan.quantization.layers import Layer, block_size
-from hlo2trt_plan.quantization.weights import LARGEST, Rounded
+from hlo2trt_plan.quantization.weights import Rounded
 from hlo2trt_plan.simplify import emit
+from hlo2trt_plan.simplify.folding import known
 
 TYPES = {"int8-weights": I8, "int4-weights": I4, "int8": I8, "fp8": F8, "nvfp4": F4}
-_LEAST_INPUT_SCALE = {"float16": 2.0**-14}
-"""The builder multiplies by the reciprocal, which must be finite."""
-
-
-@dataclass(frozen=True)
-class Input:
-    """How an activation is quantized."""
-
-    dtype: DType
-    scales: InputScales
-
-    def multipliers(self, half: DType) -> Array | None:
-        factors = self.scales.smoothing
-        return None if factors is None else weights.usable(1 / np.array(factors, F32), half)
-
-    def smoothed(self, x: Value, axis: int) -> Value:
-        factors = self.multipliers(x.dtype)
-        return x if factors is None else x * _along(factors, axis, x.rank)
-
-    def restored(self, x: Value, axis: int) -> Value:
-        factors = self.multipliers(x.dtype)
-        return x if factors is None else x / _along(factors, axis, x.rank)
-
-    def rounded(self, x: Value) -> Value:
-        if self.dtype == F4:
-            return emit.op(o.RoundToFp4(self.scales.range / (LARGEST[F4] * LARGEST[F8])), x)
-        step = max(self.scales.range / LARGEST[self.dtype], _LEAST_INPUT_SCALE.get(x.dtype.name, 0))
-        scale = emit.constant(weights.usable(np.full((1,) * x.rank, step), x.dtype))
-        return emit.op(o.Dequantize(x.dtype), emit.op(o.Quantize(self.dtype), x, scale), scale)
 
 
 class Stored:
@@ -56,15 +26,15 @@ class Stored:
         self._options, self._half, self._name = options, layer.weights.dtype, layer.name
         self.dtype, self._is_alone = TYPES[options.quantize or ""], input is None
         self.block_size = {I4: block_size(layer, options), F4: o.FP4_BLOCK}.get(self.dtype)
-        matrix = layer.by_channel.astype(F32)
-        if input and (factors := input.multipliers(self._half)) is not None:
-            matrix /= factors.astype(F32).reshape(layer.groups, 1, -1, 1)
-        matrix = matrix.reshape(-1, math.prod(matrix.shape[2:]))
-        self._shape = layer.weights.shape
+        exact = layer.by_channel.astype(F32)
+        if input and input.multipliers is not None:
+            exact /= input.multipliers.astype(F32).reshape(layer.groups, 1, -1, 1)
+        matrix, self._shape = exact.reshape(-1, math.prod(exact.shape[2:])), layer.weights.shape
         if len(self._shape) == 2 and len(matrix) % 2:  # or the builder pads it on each call
             matrix = np.pad(matrix, ((0, -len(matrix) % 8), (0, 0)))
             self._shape = matrix.shape
         self.rounded = self._round(matrix)
+        self._correction = _correction(exact, self.rounded, input) if input else None
 
     def _round(self, matrix: Array) -> Rounded:
         if self.dtype == F4:
@@ -86,14 +56,25 @@ class Stored:
             result = emit.matmul(x, emit.with_rank(matrix, x.rank))
             if after is not None:
                 result *= emit.constant(after.reshape(*self._shape[:-2], 1, -1))
-        return emit.narrow(result, result.rank - 1, 0, outputs)
+        result = emit.narrow(result, result.rank - 1, 0, outputs)
+        if self._correction is None:
+            return result
+        return result + emit.constant(
+            self._correction.astype(self._half).reshape(*self._shape[:-2], 1, -1)
+        )
 
     def convolution(self, kind: o.Convolving, x: Value, bias: Value | None = None) -> Value:
         kernel, after = self._dequantized(in_layer=self._fuses_channels)
+        if self._correction is not None:
+            given = known(bias) if bias else np.zeros(1)
+            assert given is not None
+            bias = along(
+                (given.astype(F32).ravel() + self._correction).astype(self._half), 1, x.rank
+            )
         if bias and after is None:
             return emit.op(kind.biased, x, kernel, emit.full((1,) * x.rank, 1, x.dtype), bias)
         result = emit.op(kind.plain, x, kernel)
-        result = result if after is None else result * _along(after, 1, x.rank)
+        result = result if after is None else result * along(after, 1, x.rank)
         return result + bias if bias else result
 
     def rows(self, indices: Value) -> Value:
@@ -127,7 +108,7 @@ class Stored:
             scales, after = np.array([typical], self._half), (wide / typical).astype(self._half)
         axis = codes.ndim - 1 if self._is_alone else 0
         stored = emit.op(o.Constant(codes, self._name))
-        return emit.op(o.Dequantize(self._half), stored, _along(scales, axis, codes.ndim)), after
+        return emit.op(o.Dequantize(self._half), stored, along(scales, axis, codes.ndim)), after
 
     def _dequantized_blocks(self) -> Value:
         codes = emit.op(o.Constant(self.rounded.codes, self._name))
@@ -137,5 +118,14 @@ class Stored:
         return emit.op(o.Dequantize(self._half), codes, scales)
 
 
-def _along(numbers: Array, axis: int, rank: int) -> Value:
-    return emit.op(o.Constant(numbers.reshape(replaced((1,) * rank, axis, numbers.size))))
+def _correction(exact: Array, rounded: Rounded, input: Input) -> Array | None:
+    """The bias that undoes the input's shift, and the mean of the error that the weights add."""
+    if input.scales.means is None and not input.shift:
+        return None
+    means = np.array(input.scales.means or 0, F32)
+    means = means if input.multipliers is None else means * input.multipliers.astype(F32)
+    groups, outputs, channels, _ = exact.shape
+    means = np.broadcast_to(means, groups * channels).reshape(groups, 1, channels)
+    stored = (rounded.codes.astype(F32) * rounded.scales.astype(F32))[: groups * outputs]
+    stored = stored.reshape(exact.shape).sum(3)
+    return np.ravel(((exact.sum(3) - stored) * means + stored * input.shift).sum(2))

@@ -50,6 +50,11 @@ class Layer:
         return 1 if self.is_convolution else self.x.rank - 1 - self.weights_come_first
 
     @property
+    def pads(self) -> bool:
+        kind = self.op.kind
+        return isinstance(kind, o.Convolving) and {*kind.window.low, *kind.window.high} != {0}
+
+    @property
     def groups(self) -> int:
         return self.op.kind.groups if isinstance(self.op.kind, o.Convolving) else 1
 
@@ -81,7 +86,7 @@ class Finder:
         else:
             return None
         if op.is_a(o.BiasedConvolution):
-            if (scale := known(op.operands[2])) is None:
+            if (scale := known(op.operands[2])) is None or known(op.operands[3]) is None:
                 return None
             weights = weights if (scale == 1).all() else weights * scale
         elif op.is_a(o.MatMul) and math.prod(weights.shape[:-2]) == 1:

@@ -9,7 +9,8 @@ from hlo2trt_plan.analysis.liveness import use_counts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.ssa import Op, Value
-from hlo2trt_plan.quantization.forms import Input, Stored
+from hlo2trt_plan.quantization.forms import Stored
+from hlo2trt_plan.quantization.inputs import Input
 from hlo2trt_plan.quantization.layers import Layer
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
@@ -41,7 +42,7 @@ class Placement(Rebuild):
         op = layer.op
         what = "operands are" if input else "weights are"
         active.get().depart(f"The {what} quantized to {stored.dtype}, as the options ask.")
-        x = self._smoothed(layer.x, input, layer.channel_axis) if input else self.read(layer.x)
+        x = self._prepared(layer.x, input, layer.channel_axis) if input else self.read(layer.x)
         x = emit.move_axis(x, -1, -2) if layer.weights_come_first else x
         x = input.rounded(x) if input else x
         if isinstance(op.kind, o.Convolving):
@@ -49,7 +50,7 @@ class Placement(Rebuild):
         result = stored.product(x, layer.weights.shape[-2])
         return emit.move_axis(result, -1, -2) if layer.weights_come_first else result
 
-    def _smoothed(self, x: Value, input: Input, axis: int) -> Value:
+    def _prepared(self, x: Value, input: Input, axis: int) -> Value:
         """Before a max pool, if that joins a kernel: the builder then pools the narrow values."""
         pool = x.made_by(o.ReduceWindow)
         if pool and combiner(pool.regions[0]) is o.Maximum and self._uses[x] == 1:
@@ -58,9 +59,9 @@ class Placement(Rebuild):
             is_plain = pool.operands[1].scalar == -np.inf and keeps_channels
             if is_plain and self._follows_a_layer(source):
                 return emit.reduce_window(
-                    o.Maximum, input.smoothed(self.read(source), axis), window
+                    o.Maximum, input.prepared(self.read(source), axis), window
                 )
-        return input.smoothed(self.read(x), axis)
+        return input.prepared(self.read(x), axis)
 
     def _follows_a_layer(self, x: Value) -> bool:
         while (op := x.made_by(o.Elementwise)) and self._uses[x] == 1:
@@ -72,7 +73,7 @@ class Placement(Rebuild):
         if not (input := self._images.get(x)):
             return self.read(x)
         active.get().depart(f"The residual is quantized to {input.dtype}, as the options ask.")
-        return input.restored(input.rounded(self._smoothed(x, input, 1)), 1)
+        return input.restored(input.rounded(self._prepared(x, input, 1)), 1)
 
     def _tied(self, gather: Op) -> Stored | None:
         if (table := gather.operands[0].array) is not None and gather.kind == o.Gather(0):
@@ -95,6 +96,6 @@ class Probing(Rebuild):
         if not (layer := self._layers.get(op)):
             return super().op(op)
         active.get().origin = op.origin
-        probe = emit.op(o.Copy(), self.read(layer.x))
+        probe = emit.op(o.Probe(layer.channel_axis), self.read(layer.x))
         self.probes.setdefault(probe, layer)
         return [emit.op(op.kind, *(probe if x is layer.x else self.read(x) for x in op.operands))]

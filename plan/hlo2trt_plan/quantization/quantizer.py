@@ -12,7 +12,8 @@ from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import F4, F8, I4, I8
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.program import Program
-from hlo2trt_plan.quantization.forms import TYPES, Input, Stored
+from hlo2trt_plan.quantization.forms import TYPES, Stored
+from hlo2trt_plan.quantization.inputs import Input
 from hlo2trt_plan.quantization.layers import Finder, Layer
 from hlo2trt_plan.quantization.placement import Placement, Probing
 from hlo2trt_plan.simplify.driver import BASIC
@@ -71,12 +72,16 @@ class Quantizer:
                 layer.kept = found
                 continue
             channels = layer.x.shape[layer.channel_axis]
-            if found.smoothing is not None and len(found.smoothing) != channels:
+            if odd := {len(x) for x in (found.smoothing, found.means) if x is not None} - {
+                channels
+            }:
                 raise InvalidInputError(
-                    f"The scales are of another model: they give {name} {len(found.smoothing)} "
-                    f"channels, and it has {channels}."
+                    f"The scales are of another model: they give {name} {odd.pop()} channels, "
+                    f"and it has {channels}."
                 )
-            self._inputs[name] = Input(TYPES[self._options.quantize or ""], found)
+            if found.lowest is not None and (layer.pads or self._options.quantize != "int8"):
+                raise InvalidInputError(f"The scales shift the input of {name}, which cannot be.")
+            self._inputs[name] = Input(TYPES[self._options.quantize or ""], layer.x.dtype, found)
 
     def quantized(self, index: int, names: Container[str]) -> Program:
         """One program, with the layers of those names quantized."""
@@ -108,7 +113,7 @@ class Quantizer:
 
     def _weights(self, layer: Layer) -> Stored:
         input = self._inputs.get(name := self.input_of(layer))
-        key = layer.name, name if input and input.scales.smoothing else ""
+        key = layer.name, name
         if key not in self._stored:
             self._stored[key] = Stored(layer, input, self._options)
         return self._stored[key]

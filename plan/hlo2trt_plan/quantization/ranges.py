@@ -1,4 +1,8 @@
-"""What calibration remembers of an activation, and the range and smoothing that follow from it."""
+"""Chooses an activation's range and smoothing, from histograms of two halves of the calibration.
+
+What is fitted to one half is scored on the other. A channel whose peak is still growing thus gets
+room, where a fit to all the data would clip it on the next input.
+"""
 
 from collections.abc import Sequence
 
@@ -7,114 +11,124 @@ import numpy as np
 from hlo2trt.options import Options
 from hlo2trt.quantization import InputScales
 from hlo2trt_plan.graph.types import F32, I8, Array
+from hlo2trt_plan.quantization.histogram import Histogram
 from hlo2trt_plan.quantization.layers import Layer
 from hlo2trt_plan.quantization.weights import LARGEST
 
-_DROPPED_BITS = 20
-"""Of an f32, which leaves 8 bins in an octave."""
-_BINS = 256
-_ROOM_ABOVE = 2.0**10
-"""The bins end this far above the first peak that is seen."""
+_STRENGTHS = 0, 0.35, 0.5, 0.65, 0.8, 1
+_ENDS = 2 ** np.arange(2, -8, -1 / 8)
+"""The ranges that are tried, as multiples of the peak."""
+_CELLS_IN_AN_OCTAVE = 32
 _FAINTEST = 1 / 256
 """A channel that calibration found quieter than this share of the loudest may yet speak."""
 _FLOAT_ROOM = 2
 """A float type loses nothing by a larger range, and other inputs will go further."""
 
 
-class Histogram:
-    """Of each channel's magnitudes, in logarithmic bins. Its size does not grow with the data."""
-
-    def __init__(self, channels: int) -> None:
-        self.peaks = np.zeros(channels, F32)
-        self.counts = np.zeros((channels, _BINS), F32)
-        self._first = 0
-
-    def add(self, values: Array) -> None:
-        """Finite ones, with the channels last."""
-        sizes = np.abs(values, dtype=F32).reshape(-1, len(self.peaks))
-        peaks = sizes.max(0, initial=0)
-        if not self.peaks.any():
-            self._first = max(int(_bin(peaks.max() * np.float32(_ROOM_ABOVE))) - _BINS, 0)
-        self.peaks = np.maximum(self.peaks, peaks)
-        bins = np.clip(_bin(sizes) - self._first, 0, _BINS - 1)
-        bins += np.arange(len(peaks), dtype=np.int32) * _BINS
-        self.counts += np.bincount(bins.ravel(), minlength=self.counts.size).reshape(-1, _BINS)
-
-    @property
-    def sizes(self) -> Array:
-        """The magnitude that each count stands for. A channel's last is its very peak."""
-        bits = (np.arange(_BINS, dtype=np.int32) + self._first) << _DROPPED_BITS
-        middles = (bits + (1 << _DROPPED_BITS - 1)).view(F32) * (np.arange(_BINS) > 0)
-        last = np.minimum(_bin(self.peaks) - self._first, _BINS - 1)
-        return np.where(np.arange(_BINS) >= last[:, None], self.peaks[:, None], middles)
-
-
-def _bin(sizes: Array) -> Array:
-    return np.asarray(sizes, F32).view(np.int32) >> _DROPPED_BITS
+def input_scales(
+    halves: Sequence[Histogram], readers: Sequence[Layer], options: Options
+) -> InputScales:
+    """Each of the one or two halves has a value that is not 0."""
+    peaks, factors, share = np.max([x.peaks for x in halves], 0), None, float(_FLOAT_ROOM)
+    found = InputScales(weights=readers[0].digest, range=1)
+    if options.quantize == "int8":
+        costs, can_shift = _Costs(readers), all(_can_shift(x, options) for x in readers)
+        strengths = _STRENGTHS if options.smoothing is None else [options.smoothing]
+        strengths = strengths if all(_is_free(x, options) for x in readers) else [0]
+        errors = np.array([costs.of_halves(halves, x, can_shift) for x in strengths])
+        best, end = np.unravel_index(errors.argmin(), errors.shape)
+        factors, share = costs.smoothing(peaks, strengths[best]), _ENDS[end]
+        found.smoothing = factors.tolist() if strengths[best] else None
+        rows = sum(x.rows for x in halves)
+        found.means = np.sum([x.sums / rows for x in halves], 0).tolist()
+    factors = np.ones_like(peaks) if factors is None else factors
+    largest = peak = float((peaks / factors).max())
+    if options.calibration_method == "percentile":
+        largest = _percentile(halves, factors, options.calibration_percentile) or peak
+    elif options.calibration_method == "least-error":
+        largest = share * peak
+    found.range = float(np.clip(largest, 1e-30, 1e30))
+    if options.quantize == "int8" and can_shift:
+        found.lowest = _lowest(halves, factors, found.range, max(largest / peak, 1))
+    return found
 
 
-def input_scales(seen: Histogram, readers: Sequence[Layer], options: Options) -> InputScales:
-    peaks, energies = _of_channels(readers)
-    factors = _smoothing(seen.peaks, peaks, options.smoothing) if _smooths(readers, options) else 1
-    sizes, peak = seen.sizes / np.reshape(factors, (-1, 1)), float((seen.peaks / factors).max())
-    used = seen.counts > 0
-    if options.calibration_method == "max":
-        found = peak
-    elif options.calibration_method == "percentile":
-        found = _percentile(sizes[used], seen.counts[used], options.calibration_percentile) or peak
-    elif options.quantize == "int8":
-        costs = seen.counts * (energies * np.square(factors))[:, None]
-        found = _least_error(sizes[used] / peak, costs[used]) * peak
-    else:
-        found = peak * _FLOAT_ROOM
-    return InputScales(
-        weights=readers[0].digest,
-        range=np.clip(found, 1e-30, 1e30),
-        smoothing=factors.tolist() if isinstance(factors, np.ndarray) else None,
-    )
+def _is_free(layer: Layer, options: Options) -> bool:
+    """Whether to compute on the input. Classic TensorRT could then not write it as int8 at once."""
+    return options.backend == "tensorrt-rtx" or not layer.is_convolution
 
 
-def _smooths(readers: Sequence[Layer], options: Options) -> bool:
-    """For classic TensorRT, the factors would keep a convolution from writing int8 itself."""
-    is_free = options.backend == "tensorrt-rtx" or not any(x.is_convolution for x in readers)
-    return options.quantize == "int8" and options.smoothing > 0 and is_free
+def _can_shift(layer: Layer, options: Options) -> bool:
+    return _is_free(layer, options) and not layer.pads
 
 
-def _of_channels(readers: Sequence[Layer]) -> tuple[Array, Array]:
-    """For each input channel: its largest weight, and the sum of their squares.
-
-    Peaks are relative to each output's own, since each output has a scale.
-    """
-    peaks, energies = [], []
-    for layer in readers:
-        sizes = np.abs(layer.by_channel, dtype=F32)
-        sizes /= sizes.max() or 1
-        squares = np.square(sizes).sum((1, 3)).ravel()
-        energies.append(squares / (squares.sum() or 1))
-        of_outputs = sizes.max((2, 3), keepdims=True)
-        peaks.append((sizes / np.where(of_outputs > 0, of_outputs, 1)).max((1, 3)).ravel())
-    return np.max(peaks, 0), np.sum(energies, 0)
+def _lowest(
+    halves: Sequence[Histogram], factors: Array, largest: float, room: float = 1
+) -> float | None:
+    """If the values are mostly positive, as after ReLU or GELU, so that a shift gains steps."""
+    lowest = room * min(float((x.lows / factors).min()) for x in halves)
+    return lowest if lowest > -largest / 2 else None
 
 
-def _smoothing(inputs: Array, weights: Array, strength: float) -> Array:
-    """SmoothQuant's factors, normalised so that the input's peak stays as it is."""
-    loud, heavy = (np.maximum(x / (x.max() or 1), _FAINTEST) for x in (inputs, weights))
-    factors = loud**strength / heavy ** (1 - strength)
-    return np.asarray(factors * (loud / factors).max())
-
-
-def _percentile(sizes: Array, counts: Array, percent: float) -> float:
-    order = np.argsort(sizes)
-    total = np.cumsum(counts[order], dtype=np.float64)
+def _percentile(halves: Sequence[Histogram], factors: Array, percent: float) -> float:
+    channels, sizes, counts = map(np.concatenate, zip(*(x.cells() for x in halves)))
+    order = np.argsort(sizes := sizes / factors[channels])
+    total = np.cumsum(counts[order])
     return float(sizes[order][np.searchsorted(total, total[-1] * (percent / 100))])
 
 
-def _least_error(sizes: Array, costs: Array) -> float:
-    """The share of the peak that gives int8 the least squared error, weighted by `costs`."""
-    cells = np.rint(np.log2(np.maximum(sizes, 2.0**-24)) * -32).astype(np.int64)
-    costs = np.bincount(cells, costs)
-    sizes = 2.0 ** (np.arange(len(costs)) / -32)
-    ends = sizes[: 8 * 32, None]
-    rounding = np.minimum(sizes**2, (ends / LARGEST[I8]) ** 2 / 12)
-    errors = np.where(sizes > ends, (sizes - ends) ** 2 + rounding, rounding)
-    return float(ends[np.argmin(errors @ costs), 0])
+class _Costs:
+    """The squared error that int8 adds to the readers' results, if the errors are independent."""
+
+    def __init__(self, readers: Sequence[Layer]) -> None:
+        self._tops, energies, peaks = list[tuple[Array, float]](), [], []
+        for layer in readers:
+            sizes = np.abs(layer.by_channel.astype(F32))
+            sizes /= sizes.max() or 1
+            squares = np.square(sizes).sum((1, 3)).ravel()
+            energies.append(squares / (total := float(squares.sum()) or 1))
+            self._tops.append((tops := sizes.max(3), sizes.shape[3] / total))
+            of_outputs = tops.max(2, keepdims=True)  # each output has a scale of its own
+            peaks.append((tops / np.where(of_outputs > 0, of_outputs, 1)).max(1).ravel())
+        self._energies, self._weights = np.sum(energies, 0), np.max(peaks, 0)
+
+    def smoothing(self, peaks: Array, strength: float) -> Array:
+        """SmoothQuant's factors, normalised so that the input's peak stays as it is."""
+        if not strength:
+            return np.ones_like(peaks)
+        loud, heavy = (np.maximum(x / (x.max() or 1), _FAINTEST) for x in (peaks, self._weights))
+        factors = loud**strength / heavy ** (1 - strength)
+        return np.asarray(factors * (loud / factors).max())
+
+    def of_halves(self, halves: Sequence[Histogram], strength: float, can_shift: bool) -> Array:
+        """For each of `_ENDS`."""
+        pairs = zip(halves, halves[::-1])
+        return np.asarray(sum(self._of(*pair, strength, can_shift) for pair in pairs))
+
+    def _of(self, fitted: Histogram, tried: Histogram, strength: float, can_shift: bool) -> Array:
+        factors = self.smoothing(fitted.peaks, strength)
+        peak = float((fitted.peaks / factors).max())
+        lowest = _lowest([fitted], factors, peak) if can_shift else None
+        steps = _ENDS * (2 if lowest is None else 1 - lowest / peak) / (2 * LARGEST[I8])
+        channels, sizes, counts = tried.cells()
+        sizes /= factors[channels] * peak
+        of_weights = (counts * sizes**2) @ self._weight_noise(factors)[channels]
+        sizes, costs = _gathered(sizes, counts * (self._energies * factors**2)[channels])
+        rounding = np.minimum(sizes**2, steps[:, None] ** 2 / 12)
+        clipping = np.maximum(sizes - _ENDS[:, None], 0) ** 2
+        return np.asarray(((rounding + clipping) @ costs + of_weights) * peak**2)
+
+    def _weight_noise(self, factors: Array) -> Array:
+        """What rounding the weights adds for each unit of a channel's energy."""
+        noise = np.zeros(len(factors))
+        for tops, weight in self._tops:
+            steps = (tops * factors.reshape(len(tops), 1, -1)).max(2) / LARGEST[I8]
+            noise += np.repeat(np.square(steps).sum(1) * weight / 12, tops.shape[2])
+        return noise
+
+
+def _gathered(sizes: Array, costs: Array) -> tuple[Array, Array]:
+    """With the costs of nearly equal sizes added up."""
+    cells = np.rint(np.log2(np.maximum(sizes, 2.0**-24)) * _CELLS_IN_AN_OCTAVE).astype(np.int64)
+    costs = np.bincount(cells - cells.min(), costs)
+    return 2 ** ((np.arange(len(costs)) + cells.min()) / _CELLS_IN_AN_OCTAVE), costs

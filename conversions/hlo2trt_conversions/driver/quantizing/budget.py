@@ -81,7 +81,7 @@ class Budget:
             for index, planned, number, sample in self._runs(names)
         )
         verdict = "hold" if holds else "do not hold"
-        log.info("With %d layers quantized, the thresholds %s.", len(names), verdict)
+        log.info("With %d of the layers quantized, the thresholds %s.", len(names), verdict)
         return holds
 
     def _ranking_outputs(self, names: Collection[str]) -> Iterator[checking.Arrays]:

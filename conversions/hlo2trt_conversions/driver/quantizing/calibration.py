@@ -11,16 +11,18 @@ from hlo2trt_conversions.driver.quantizing import data
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_conversions.network import backends
 from hlo2trt_plan.graph.types import F16, F32, Array
+from hlo2trt_plan.quantization.histogram import Histogram
 from hlo2trt_plan.quantization.layers import Layer
 from hlo2trt_plan.quantization.quantizer import Quantizer
-from hlo2trt_plan.quantization.ranges import Histogram
 from hlo2trt_plan.segmentation.segments import with_copies
 
 
 class Calibration:
-    def __init__(self, quantizer: Quantizer, on_call: Callable[[], None]) -> None:
+    def __init__(self, quantizer: Quantizer, on_call: Callable[[int], None]) -> None:
         self._quantizer, self._on_call = quantizer, on_call
-        self.seen: dict[str, Histogram] = {}
+        self.seen: dict[str, dict[int, Histogram]] = {}
+        """For each input, of the even calls and of the odd ones."""
+        self._calls = 0
 
     def run(self, index: int, source: Source, files: Sequence[data.File]) -> None:
         """Of one program."""
@@ -43,7 +45,8 @@ class Calibration:
             for call in data.calls(source, program, file):
                 with file.blamed():
                     checking.simulated(source, planned, observe)(**call)
-                self._on_call()
+                self._calls += 1
+                self._on_call(self._calls)
 
     def _add(self, layer: Layer, array: Array) -> None:
         values = np.moveaxis(array.astype(F32), layer.channel_axis, -1)
@@ -51,6 +54,7 @@ class Calibration:
             remedy = " If f16 is too narrow for it, build with --bf16." * (array.dtype == F16)
             cause = layer.op.origin.cause(f"The input of {layer.name} is not finite.{remedy}")
             raise InvalidInputError.because(cause)
-        if (name := self._quantizer.input_of(layer)) not in self.seen:
-            self.seen[name] = Histogram(values.shape[-1])
-        self.seen[name].add(values)
+        halves = self.seen.setdefault(self._quantizer.input_of(layer), {})
+        if (half := self._calls % 2) not in halves:
+            halves[half] = Histogram(values.shape[-1])
+        halves[half].add(values.reshape(-1, values.shape[-1]))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 from hlo2trt.errors import InvalidOptionsError
@@ -111,9 +111,8 @@ class Quantizing:
             for file in files
             for _ in data.calls(source, program, file)
         )
-        done = count(1)
         self._on_progress(0, self._calls)
-        calibration = Calibration(quantizer, lambda: self._on_progress(next(done), self._calls))
+        calibration = Calibration(quantizer, lambda done: self._on_progress(done, self._calls))
         for index, (source, _, files) in each:
             if files:
                 calibration.run(index, source, files)

@@ -8,24 +8,27 @@ from pydantic import ValidationError
 from hlo2trt.errors import InvalidInputError, LimitExceededError
 from hlo2trt.options import Options
 from hlo2trt.quantization import InputScales, Scales
+from hlo2trt_plan.quantization.histogram import Histogram
 from hlo2trt_plan.quantization.quantizer import Quantizer
-from hlo2trt_plan.quantization.ranges import Histogram, input_scales
+from hlo2trt_plan.quantization.ranges import input_scales
 
 _MOST_BYTES = 2**28
 
 
-def calibrated(quantizer: Quantizer, seen: Mapping[str, Histogram], options: Options) -> Scales:
+def calibrated(
+    quantizer: Quantizer, seen: Mapping[str, Mapping[int, Histogram]], options: Options
+) -> Scales:
     assert options.quantize
-    if seen and not any(each.peaks.any() for each in seen.values()):
-        raise InvalidInputError("The calibration files give every layer nothing but zeros.")
     scales = Scales(mode=options.quantize, inputs={})
     for name, readers in quantizer.readers.items():
         if name not in seen:
             scales.left_out[name] = "no call of the calibration reached it in an engine"
-        elif not seen[name].peaks.any():
-            scales.left_out[name] = "its input was zero throughout the calibration"
+        elif halves := [half for half in seen[name].values() if half.peaks.any()]:
+            scales.inputs[name] = input_scales(halves, [*readers.values()], options)
         else:
-            scales.inputs[name] = input_scales(seen[name], [*readers.values()], options)
+            scales.left_out[name] = "its input was zero throughout the calibration"
+    if seen and not scales.inputs:
+        raise InvalidInputError("The calibration files give every layer nothing but zeros.")
     return scales
 
 

@@ -216,3 +216,9 @@ class Copy(Kind, name="hlo2trt.copy"):
 
     def spell(self, out: Writer, op: Op, x: Printed) -> Printed:
         return x
+
+
+class Probe(Copy, name="hlo2trt.probe"):
+    """A copy with a layer of its own, at which calibration measures the channels along `axis`."""
+
+    axis: int
