@@ -21,6 +21,8 @@ from hlo2trt_plan.precision import narrowing, projections
 from hlo2trt_plan.precision.keeping import Keeping, Peaks
 from hlo2trt_plan.precision.mixed import in_half, uses_half
 from hlo2trt_plan.precision.positions_first import positions_first
+from hlo2trt_plan.precision.quantized import scales
+from hlo2trt_plan.precision.quantized.fusing import fused
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.raising import PATTERNS, convolution
 from hlo2trt_plan.simplify import emit, slices, transposes
@@ -86,6 +88,7 @@ def optimise(
     patterns = Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k)
     graph = after("raise", first.graph(graph, patterns, limits))
     layout = [transposes.rules, convolution.rules, slices.rules]
+    layout.append(scales.rules(to_f16=options.precision == "fp16"))
     if uses_half(graph, options):
         layout.append(projections.rules(rounds=options.precision != "fp32"))
     graph = after("simplify", Rebuild().graph(graph, Rules(BASIC, *layout), limits))
@@ -106,7 +109,7 @@ def optimise(
         graph = positions_first(
             in_half(graph, options, Keeping(options.keep_fp32, peaks, of_complex), limits), limits
         )
-    return replace(program, graph=after("precision", graph))
+    return replace(program, graph=after("precision", fused(graph, options, limits)))
 
 
 def is_printed(stage: Printed, options: Options) -> bool:

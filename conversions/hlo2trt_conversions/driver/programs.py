@@ -12,6 +12,7 @@ from hlo2trt_plan.graph.types import I4
 from hlo2trt_plan.pipeline import Measure, optimise
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation.segments import with_copies
+from hlo2trt_plan.sharing.scales import fix_scales
 from hlo2trt_plan.sharing.state import hold_state, with_aliases
 from hlo2trt_plan.sharing.uses import LARGEST_KEPT
 from hlo2trt_plan.sharing.weights import Store, store_weights
@@ -23,7 +24,10 @@ def prepared(
     quantizing: Quantizing | None = None,
 ) -> tuple[list[Program], Store]:
     sources, options, store = source.every, source.asked, Store()
-    programs = [*map(_optimised, sources, measures or [None] * len(sources))]
+    measures = measures or [None] * len(sources)
+    programs = [*map(_optimised, sources, measures)]
+    if fix_scales([each.module for each in sources], programs):
+        programs = [*map(_optimised, sources, measures)]
     programs = hold_state((quantizing or Quantizing(source))(programs), source.limits)
     if keeps_weights_outside(options, sum(len(each.profiles) for each in sources)):
         programs = store_weights(programs, store, source.limits, every_constant=options.simulatable)

@@ -12,7 +12,7 @@ from hlo2trt_plan.graph.ssa import Op
 from hlo2trt_plan.graph.types import BF16, F8, F16, F32, I4, I8, DType
 from hlo2trt_plan.sizes.expressions import static
 
-_BLOCK_SIZES = {I4: (16, 32, 64, 128), I8: (64,)}
+_INT8_BLOCK = 64
 
 
 def _scale(net: Network, x: Tensor, scale: Tensor, storage: DType) -> tuple[Tensor, dict[str, Any]]:
@@ -27,7 +27,8 @@ def _scale(net: Network, x: Tensor, scale: Tensor, storage: DType) -> tuple[Tens
     if len(axes) <= 1 and not {*axes} & {*blocked}:
         array, settings = array.reshape(-1 if axes else ()), {"axis": axes[0]} if axes else {}
     elif is_weight and x.rank == 2 and len(blocked) == 1:
-        if x.shape[blocked[0]] // array.shape[blocked[0]] not in _BLOCK_SIZES.get(storage, ()):
+        size = x.shape[blocked[0]] // array.shape[blocked[0]]
+        if storage != I4 and (storage, size) != (I8, _INT8_BLOCK):
             raise Refusal("the layer does not take blocks of that size")
         settings = {"axis": blocked[0]}
     else:
@@ -50,7 +51,13 @@ def quantize(net: Network, op: Op, x: Tensor, scale: Tensor) -> ITensor:
 def dequantize(net: Network, op: Op, x: Tensor, scale: Tensor) -> ITensor:
     if x.dtype == I4 and (x.array is None or x.array.size % 2):
         raise Refusal("int4 is for weights only, in pairs")
-    scale, settings = _scale(net, x, scale, x.dtype)
+    if scale.array is None and x.dtype in (I8, F8) and scale.shape == (1, *x.shape[1:2]):
+        scale, settings = (
+            net.reshaped(scale, x.shape[1:]),
+            {"axis": 1},
+        )  # the plan keeps it positive
+    else:
+        scale, settings = _scale(net, x, scale, x.dtype)
     return net.add("dequantize", net.stored(x), scale, net.type(op.result.dtype), **settings)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from hlo2trt.recipes import fits
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Value
-from hlo2trt_plan.graph.types import HALVES, Array, DType
+from hlo2trt_plan.graph.types import F8, HALVES, I4, I8, Array, DType
 from hlo2trt_plan.simplify import emit
 
 _DEEPEST_FOLD = 8
@@ -35,6 +35,8 @@ def exact_half(*values: Value) -> DType | None:
 
 def is_exact(x: Value, half: DType) -> bool:
     x = source_of(x)[0]
+    if (cast := x.made_by(o.Convert)) and cast.operands[0].dtype in (I4, I8, F8):
+        return True
     if x.dtype == half or x.array is None or x.array.size > emit.SMALL:
         return x.dtype == half
     with np.errstate(over="ignore"):

@@ -7,6 +7,7 @@ import numpy as np
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import F16, F32
+from hlo2trt_plan.precision.quantized.unpacking import evaluated
 from hlo2trt_plan.precision.rounding import source_of
 from hlo2trt_plan.simplify import emit
 
@@ -24,6 +25,6 @@ def scaled_matmul(a: Value, b: Value) -> Value:
 
 
 def _peak(x: Value) -> Value:
-    if (array := source_of(x)[0].array) is not None:
+    if (array := evaluated(source_of(x)[0])) is not None:
         return emit.full((), np.abs(array).max(), F32)
     return emit.convert(emit.reduce(o.Maximum, abs(x), range(x.rank), any_nan=True), F32)

@@ -28,7 +28,7 @@ def _one_for_each_block(scale: Value) -> Value | None:
     if not ((array > 0) & (array < np.inf)).all():
         return None
     is_dense = blocks is scale and sum(size != 1 for size in array.shape) > 1
-    return emit.constant(_without_runs(array), scale.weight) if is_dense else blocks
+    return emit.constant(without_runs(array), scale.weight) if is_dense else blocks
 
 
 def _before_repeats(scale: Value) -> Value | None:
@@ -47,7 +47,8 @@ def _before_repeats(scale: Value) -> Value | None:
     return None if blocks.array is None else blocks
 
 
-def _without_runs(array: Array) -> Array:
+def without_runs(array: Array) -> Array:
+    """One element for each of the largest equal blocks that hold one number."""
     for axis, size in enumerate(array.shape):
         rows = np.moveaxis(array, axis, 0).reshape(size, -1)
         changes = np.flatnonzero((rows[1:] != rows[:-1]).any(1)) + 1

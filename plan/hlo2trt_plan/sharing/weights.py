@@ -77,6 +77,10 @@ class _Outside(Rebuild):
         active.get().origin = op.origin
         if op.is_a(o.Gather) and (table := self._padded(op, Read(op.operands[0], False))):
             return [emit.op(op.kind, table, self.read(op.operands[1]))]
+        if op in self._uses.tables:
+            codes, scale = op.operands
+            if apart := self._stored(Read(codes, False, True), codes.shape):
+                return [emit.op(op.kind, apart, self.read(scale))]
         result = self._product(op, *op.operands) if op.is_a(o.MatMul) else None
         return [emit.reshape(result, op.result.shape)] if result else super().op(op)
 

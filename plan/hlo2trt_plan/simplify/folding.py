@@ -7,7 +7,7 @@ import numpy as np
 
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Value
-from hlo2trt_plan.graph.types import BOOL, Array, bit_width, is_float
+from hlo2trt_plan.graph.types import BOOL, Array, bit_width, is_float, is_integer
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.sizes.expressions import bounds, static
@@ -64,7 +64,12 @@ def _repeated_elements(x: Value) -> int:
 
 
 def _is_quantized_weight(array: Array) -> bool:
-    return array.dtype != BOOL and bit_width(array.dtype) <= 8 and array.ndim > 1 < array.size
+    if array.dtype == BOOL or not array.ndim > 1 < array.size:
+        return False
+    if bit_width(array.dtype) <= 8:
+        return True
+    is_large = is_integer(array.dtype) and array.size > emit.SMALL
+    return is_large and -128 <= int(array.min()) <= int(array.max()) <= 255
 
 
 def _copies_a_shared_weight(reshape: Op, array: Array) -> bool:

@@ -1,0 +1,1 @@
+"""Products of what the module has already quantized, in the forms that the builder fuses."""
