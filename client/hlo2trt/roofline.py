@@ -94,6 +94,8 @@ def _times(kernel: Kernel | Work, gpu: Gpu, tf32: bool) -> tuple[float, float]:
         None: gpu.f32_flops,
         "f32": gpu.tf32_flops if tf32 else gpu.f32_flops,
         "i8": gpu.int8_flops,
+        "f8": 2 * gpu.half_flops,  # with sums in f32, as for half precision
+        "f4": 2 * gpu.int8_flops,
     }
     rate = rates.get(kernel.operand_type, gpu.half_flops)
     return (kernel.bytes or 0) / gpu.bytes_per_second, kernel.flops / rate

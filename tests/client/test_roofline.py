@@ -20,7 +20,15 @@ def report(*kernels, **fields):
 
 @pytest.mark.parametrize(
     ("operand_type", "tf32", "tflops"),
-    [("f32", False, 19.5), ("f32", True, 156), ("bf16", False, 312), (None, True, 19.5)],
+    [
+        ("f32", False, 19.5),
+        ("f32", True, 156),
+        ("bf16", False, 312),
+        (None, True, 19.5),
+        ("i8", False, 624),
+        ("f8", False, 624),
+        ("f4", False, 1248),
+    ],
 )
 def test_arithmetic_runs_at_the_rate_of_its_type(operand_type, tf32, tflops):
     busy = kernel(1, operand_type=operand_type, bytes=1000, flops=10**12)

@@ -166,9 +166,9 @@ def compile(
         built.append(build(each, program, sum(len(x.manifest.segments) for x in built)))
     manifest = bundling.joined_manifest([each.manifest for each in built])
     bundling.write_weights(source, store, manifest, folder)
+    launched = _write_kernels(sources, built, manifest, folder)
     report = bundling.joined_plan([each.report for each in built], manifest, store)
     (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
-    launched = _write_kernels(sources, built, manifest, folder)
     checks = []
     if samples or checking.is_asked_for(options):
         on_stage("check")
@@ -186,11 +186,14 @@ def compile(
 def _write_kernels(
     sources: Sequence[Source], built: Sequence[Built], manifest: Manifest, folder: Path
 ) -> KernelReport | None:
-    """One file for each entry. Gives the first's."""
+    """One file for each entry. Gives the first's, and adds what they warn of to the plans."""
     reports, names = [], manifest.entry_names
     for source, each in zip(sources, built):
         for entry, (profile, *_) in source.profiles.items():
             if report := kernels.of_build(each.planned, each.listings, source.options, profile):
+                for warning in kernels.warnings_in(report):
+                    log.warning("%s", warning)
+                    each.report.warnings.append(warning)
                 if len(names) > 1:
                     report.entry, report.entries = entry, names
                     for kernel in report.kernels:

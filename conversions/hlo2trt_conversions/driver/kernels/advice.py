@@ -2,19 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from hlo2trt.kernels import Advice, AdviceCode, Kernel, SourceLine
+from hlo2trt.kernels import Advice, AdviceCode, Kernel, KernelReport, SourceLine
 from hlo2trt.options import Options
+from hlo2trt_conversions.driver.kernels.expanding import Expanded, expanded
 from hlo2trt_conversions.network.kernels import attention
 from hlo2trt_conversions.network.kernels.listing import Launch
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Origin
+from hlo2trt_plan.program import Program
 
 _LEAST_SHARE, _LEAST_BYTES = 0.01, 2**16
 """Smaller moves are not worth a reader's time."""
 _USE_HALF = "Build with --fp16 or --bf16."
-_HEADLINES: dict[AdviceCode, tuple[str, str]] = {
+_QUANTIZED = "Quantized weights"
+_Topic = AdviceCode | Literal["expanded", "folded"]
+"""Released clients know no other codes, so the last two are told as a `move`."""
+_HEADLINES: dict[_Topic, tuple[str, str]] = {
+    "expanded": (
+        _QUANTIZED + "{at} are expanded on every call",
+        _QUANTIZED + " of {n} ops{at} are expanded on every call",
+    ),
+    "folded": (
+        _QUANTIZED + "{at} are stored expanded",
+        _QUANTIZED + " of {n} ops{at} are stored expanded",
+    ),
     "unfused_attention": ("Attention{at} is not fused", "{n} attentions{at} are not fused"),
     "f32_product": ("A product{at} runs in f32", "{n} products{at} run in f32"),
     "move": ("A kernel{at} does no arithmetic", "{n} kernels{at} do no arithmetic"),
@@ -26,10 +39,15 @@ _HEADLINES: dict[AdviceCode, tuple[str, str]] = {
 
 
 class Finding(NamedTuple):
-    code: AdviceCode
+    topic: _Topic
     source: SourceLine
     reason: str
     launches: Sequence[Launch]
+
+
+def warnings_in(report: KernelReport) -> list[str]:
+    """The advice that a build gives unasked: its quantization makes it slower."""
+    return [each.message for each in report.advice if each.message.startswith(_QUANTIZED)]
 
 
 class Adviser:
@@ -37,38 +55,46 @@ class Adviser:
         self,
         kernels: Mapping[Launch, Kernel],
         ops: Mapping[Launch, Sequence[Op]],
-        notes: Iterable[tuple[Origin, str]],
+        program: Program,
         options: Options,
     ) -> None:
-        self._kernels, self._ops, self._options = kernels, ops, options
+        self._kernels, self._ops, self._program, self._options = kernels, ops, program, options
         read = {x.name for launch in kernels for x in launch.inputs}
         self._edges = read ^ {x.name for launch in kernels for x in launch.outputs}
         """The engines' inputs and outputs."""
         self._notes = defaultdict[Origin, list[str]](list)
-        for origin, message in notes:
+        for origin, message in program.graph.notes:
             self._notes[origin].append(message)
 
     def advice(self) -> list[Advice]:
         """Findings with one place and one reason are told together, the most bytes first."""
-        groups = defaultdict[tuple[AdviceCode, SourceLine, str], list[Finding]](list)
+        groups = defaultdict[tuple[_Topic, SourceLine, str], list[Finding]](list)
         for finding in self._findings():
-            groups[finding.code, finding.source, finding.reason].append(finding)
+            groups[finding.topic, finding.source, finding.reason].append(finding)
         indices = {launch: index for index, launch in enumerate(self._kernels)}
         sizes = [kernel.bytes or 0 for kernel in self._kernels.values()]
         least, told = max(_LEAST_SHARE * sum(sizes), _LEAST_BYTES), []
-        for (code, source, reason), group in groups.items():
+        for (topic, source, reason), group in groups.items():
             kernels = sorted({indices[x] for finding in group for x in finding.launches})
-            if code != "move" or sum(sizes[i] for i in kernels) >= least:
+            if topic != "move" or sum(sizes[i] for i in kernels) >= least:
                 at = f" at {source.short}" if source.line else ""
                 message = (
-                    f"{_HEADLINES[code][len(group) > 1].format(n=len(group), at=at)}: {reason}"
+                    f"{_HEADLINES[topic][len(group) > 1].format(n=len(group), at=at)}: {reason}"
                 )
+                code: AdviceCode = "move" if topic in ("expanded", "folded") else topic
                 told.append(Advice(code=code, message=message, source=source, kernels=kernels))
         return sorted(told, key=lambda advice: -sum(sizes[i] for i in advice.kernels))
 
     def _findings(self) -> Iterator[Finding]:
         in_attention, lines = set[Launch](), set[SourceLine]()
-        for found in self._unfused():
+        expanding = set[Launch]()
+        for engine in self._engines():
+            for each in expanded(self._program, {x: self._ops[x] for x in engine}):
+                expanding.update(each.launches)
+                source = SourceLine(file=each.op.origin.file, line=each.op.origin.line)
+                topic: _Topic = "expanded" if each.on_each_call else "folded"
+                yield Finding(topic, source, self._why_expanded(each), each.launches)
+        for found in (x for engine in self._engines() for x in attention.unfused(engine)):
             in_attention.update(found)
             lines.add(source := self._kernels[found.scores].source)
             yield Finding("unfused_attention", source, self._why_unfused(found), found)
@@ -79,18 +105,36 @@ class Adviser:
                     yield Finding("f32_product", SourceLine(), reason, [launch])
                 else:
                     yield Finding("f32_product", kernel.source, self._why_f32([launch]), [launch])
-            elif kernel.kind == "move" and kernel.source not in lines:  # those go once it is fused
+            elif kernel.kind == "move" and kernel.source not in lines and launch not in expanding:
+                # Those go once it is fused.
                 yield Finding("move", kernel.source, self._why_moved(launch), [launch])
             elif kernel.kind == "host_copy":
                 yield Finding("host_copy", kernel.source, self._why_copied(launch), [launch])
 
-    def _unfused(self) -> Iterator[attention.Unfused]:
+    def _engines(self) -> Iterable[list[Launch]]:
         """One engine at a time, since two may use the same name for different buffers."""
         segments = defaultdict[int, list[Launch]](list)
         for launch, kernel in self._kernels.items():
             segments[kernel.segment].append(launch)
-        for launches in segments.values():
-            yield from attention.unfused(launches)
+        return segments.values()
+
+    def _why_expanded(self, found: Expanded) -> str:
+        if self._options.refit or self._options.strip_weights:
+            return "weights that can be refitted keep the module's form. Build without refit."
+        if found.op.is_a(o.Convolving):
+            return (
+                "a convolution reads them as they are only if its input is quantized too. "
+                "Quantize both to int8 or to fp8, or keep its weights in half precision."
+            )
+        if found.in_bundle:
+            return (
+                "in the bundle, only int8 and fp8 with a scale for each output and no zero point "
+                "fuse. Use those, or build with --weight-storage engine."
+            )
+        return (
+            "the builder fuses one matrix of int4, or of int8 or fp8 with a scale for each output. "
+            "Use one of those, or build the float model with --quantize."
+        )
 
     def _noted(self, ops: Iterable[Op], *, on_attention: bool) -> str:
         """The first note's reason. A note says what happened and, after a colon, why."""

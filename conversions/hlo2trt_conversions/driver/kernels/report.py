@@ -66,7 +66,7 @@ def _of_segments(
         sizes=sizing.sizes,
         tf32=options.tf32 and not planned.program.highest_precision,
         compute_capabilities=targets.of_program(planned, options),
-        advice=Adviser(kernels, ops, planned.program.graph.notes, options).advice(),
+        advice=Adviser(kernels, ops, planned.program, options).advice(),
         caveats=[*_caveats(planned, listed, sizing.sizes, len(profiles) > len(options.entries))],
     )
 

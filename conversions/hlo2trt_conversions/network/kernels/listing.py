@@ -1,5 +1,7 @@
 """Parses the builder's list of kernels. It knows nothing of the graph, so suits any network."""
 
+import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +14,8 @@ _TYPES = {
     "Half": ("f16", 16),
     "BFloat16": ("bf16", 16),
     "FP8": ("f8", 8),
-    "FP4": ("f4", 4),
+    "FP8UE8M0": ("e8m0", 8),
+    "FP4E2M1": ("f4", 4),
     "Int64": ("i64", 64),
     "Int32": ("i32", 32),
     "Int8": ("i8", 8),
@@ -20,6 +23,8 @@ _TYPES = {
     "Int4": ("i4", 4),
     "Bool": ("i1", 8),
 }
+_QUANTIZED = "f4", "i4", "f8", "i8", "ui8"
+"""The narrowest first: the scales of fp4 are fp8."""
 _ENTRY = re.compile(
     r"^Name: (?P<name>.*?), LayerType: (?P<type>\w+), Inputs: (?P<inputs>.*?)"
     r"(?:Constants: (?P<constants>.*?))?Outputs: (?P<outputs>.*?)"
@@ -41,6 +46,10 @@ class Buffer(NamedTuple):
     """-1 where a size is dynamic."""
     type: str
     bits: int
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.type in _QUANTIZED
 
     def __str__(self) -> str:
         return f"{self.type}[{', '.join('?' if dim < 0 else str(dim) for dim in self.dims)}]"
@@ -86,10 +95,15 @@ class Launch:
         if self.kind not in ("attention", "matmul", "convolution"):
             return None
         read = [x.type for x in self.reads]
-        halves = [type for type in read if type in ("f16", "bf16")]
-        if not halves:
-            eights = [type for type in read if type in ("i8", "f8")]
-            return eights[0] if len(eights) > 1 else "f32"
+        if quantized := sorted((x for x in read if x in _QUANTIZED), key=_QUANTIZED.index):
+            dequantizes = "Cast" in itertools.takewhile("Fc".__ne__, self.steps)
+            if len(quantized) > 1 and not dequantizes:
+                return quantized[0]
+            # Weights are dequantized to the other factor's type. That has more rows than a scale.
+            if floats := [x for x in self.inputs if not x.is_quantized]:
+                return max(floats, key=lambda x: -1 in x.dims or math.prod(x.dims[:-1]) > 1).type
+        if not (halves := [type for type in read if type in ("f16", "bf16")]):
+            return "f32"
         wide_weights = any(x.type == "f32" for x in self.weights)
         return "f32" if wide_weights and len(halves) == 1 else halves[0]
 
