@@ -49,14 +49,15 @@ class Built:
         return " ".join(note.message for note in self.plan.notes)
 
 
-def bundle_in(folder, modules, weights=None, *, samples=(), **options):
+def bundle_in(folder, modules, weights=None, *, samples=(), calibration=(), **options):
     (output := folder / "bundle").mkdir(parents=True)
     paths = []
     for name, module in (modules if isinstance(modules, dict) else {"model": modules}).items():
         paths.append(path := folder / f"{name}.mlir")
         path.write_bytes(module.encode() if isinstance(module, str) else module.serialize())
     sample_paths = [folder / f"sample-{k}.npz" for k in range(len(samples))]
-    for path, sample in zip(sample_paths, samples):
+    files = [(str(k), folder / f"calibration-{k}.npz") for k in range(len(calibration))]
+    for path, sample in zip([*sample_paths, *dict(files).values()], [*samples, *calibration]):
         write_npz(path, sample)
     source = compiler.read(
         paths[0],
@@ -66,5 +67,7 @@ def bundle_in(folder, modules, weights=None, *, samples=(), **options):
         more_modules=[(path.name, path) for path in paths[1:]],
         weights=[saved(folder / "w.safetensors", weights)] if weights else [],
     )
-    compiled = on_a_large_stack(compiler.compile, source, output, samples=sample_paths)
+    compiled = on_a_large_stack(
+        compiler.compile, source, output, samples=sample_paths, calibration=files
+    )
     return Built(output, compiled.manifest, compiled.plan, compiled.checks)

@@ -39,7 +39,9 @@ class Backend:
 
     def new_network(self) -> Any:
         flag = self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED
-        return self.builder.create_network(1 << int(flag))
+        network = self.builder.create_network(1 << int(flag))
+        network.name = "hlo2trt"  # the default counts networks, and goes into the engine's bytes
+        return network
 
     def take_errors(self) -> str:
         """What TensorRT has logged as errors since the last call. It may go on despite them."""

@@ -1,5 +1,6 @@
 """Rebuilds a graph with some of its layers quantized."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -22,6 +23,10 @@ class Placement(Rebuild):
         super().__init__()
         self._chosen, self._layers = chosen, {layer.op: layer for layer in chosen}
         self._uses = use_counts(graph.body)
+        self._narrow_uses = Counter(layer.x for layer, (_, input) in chosen.items() if input)
+        self._narrow_uses.update(
+            x for op in graph.body.walk() if _is_residual(op) for x in op.operands
+        )
         self._images = {
             layer.x: input for layer, (_, input) in chosen.items() if input and layer.is_convolution
         }
@@ -34,7 +39,7 @@ class Placement(Rebuild):
         if op.is_a(o.Gather) and (stored := self._tied(op)):
             builder.depart("The table is quantized, with the product that shares it.")
             return [stored.rows(self.read(op.operands[1]))]
-        if op.is_a(o.Add) and any(x.made_by(o.Convolving) for x in op.operands):
+        if _is_residual(op):
             return [emit.op(op.kind, *map(self._residual, op.operands))]
         return super().op(op)
 
@@ -53,7 +58,11 @@ class Placement(Rebuild):
     def _prepared(self, x: Value, input: Input, axis: int) -> Value:
         """Before a max pool, if that joins a kernel: the builder then pools the narrow values."""
         pool = x.made_by(o.ReduceWindow)
-        if pool and combiner(pool.regions[0]) is o.Maximum and self._uses[x] == 1:
+        if (
+            pool
+            and combiner(pool.regions[0]) is o.Maximum
+            and self._uses[x] == self._narrow_uses[x]
+        ):
             source, window = pool.operands[0], pool.kind.window
             keeps_channels = window.sizes[axis] == 1 and source.shape[axis] == x.shape[axis]
             is_plain = pool.operands[1].scalar == -np.inf and keeps_channels
@@ -82,6 +91,10 @@ class Placement(Rebuild):
                     if np.array_equal(table, layer.weights):
                         return stored
         return None
+
+
+def _is_residual(op: Op) -> bool:
+    return op.is_a(o.Add) and any(x.made_by(o.Convolving) for x in op.operands)
 
 
 class Probing(Rebuild):

@@ -33,7 +33,8 @@ def input_scales(
     found = InputScales(weights=readers[0].digest, range=1)
     if options.quantize == "int8":
         costs, can_shift = _Costs(readers), all(_can_shift(x, options) for x in readers)
-        strengths = _STRENGTHS if options.smoothing is None else [options.smoothing]
+        tried = _STRENGTHS if len(halves) == 2 else [0]
+        strengths = tried if options.smoothing is None else [options.smoothing]
         strengths = strengths if all(_is_free(x, options) for x in readers) else [0]
         errors = np.array([costs.of_halves(halves, x, can_shift) for x in strengths])
         best, end = np.unravel_index(errors.argmin(), errors.shape)

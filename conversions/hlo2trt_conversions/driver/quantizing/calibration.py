@@ -18,10 +18,10 @@ from hlo2trt_plan.segmentation.segments import with_copies
 
 
 class Calibration:
-    def __init__(self, quantizer: Quantizer, on_call: Callable[[int], None]) -> None:
-        self._quantizer, self._on_call = quantizer, on_call
+    def __init__(self, quantizer: Quantizer, total: int, on_call: Callable[[int], None]) -> None:
+        self._quantizer, self._total, self._on_call = quantizer, total, on_call
         self.seen: dict[str, dict[int, Histogram]] = {}
-        """For each input, of the even calls and of the odd ones."""
+        """For each input, of the even calls and of the odd ones, or of an only call's halves."""
         self._calls = 0
 
     def run(self, index: int, source: Source, files: Sequence[data.File]) -> None:
@@ -55,6 +55,9 @@ class Calibration:
             cause = layer.op.origin.cause(f"The input of {layer.name} is not finite.{remedy}")
             raise InvalidInputError.because(cause)
         halves = self.seen.setdefault(self._quantizer.input_of(layer), {})
-        if (half := self._calls % 2) not in halves:
-            halves[half] = Histogram(values.shape[-1])
-        halves[half].add(values.reshape(-1, values.shape[-1]))
+        rows = values.reshape(-1, values.shape[-1])
+        parts = np.array_split(rows, 2 if self._total == 1 else 1)
+        for half, part in enumerate(parts, self._calls % 2):
+            if half not in halves:
+                halves[half] = Histogram(rows.shape[1])
+            halves[half].add(part)

@@ -112,7 +112,9 @@ class Quantizing:
             for _ in data.calls(source, program, file)
         )
         self._on_progress(0, self._calls)
-        calibration = Calibration(quantizer, lambda done: self._on_progress(done, self._calls))
+        calibration = Calibration(
+            quantizer, self._calls, lambda done: self._on_progress(done, self._calls)
+        )
         for index, (source, _, files) in each:
             if files:
                 calibration.run(index, source, files)
