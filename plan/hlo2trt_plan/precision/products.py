@@ -9,7 +9,7 @@ from hlo2trt_plan.graph.types import F16, F32, HALVES, MLIR_NAME, DType
 from hlo2trt_plan.precision import attention
 from hlo2trt_plan.precision.flow import Flow
 from hlo2trt_plan.precision.keeping import Keeping
-from hlo2trt_plan.precision.quantized.affine import is_unscaled
+from hlo2trt_plan.precision.quantized.affine import is_large, is_unscaled
 from hlo2trt_plan.precision.rounding import Rounding, exact_half, is_exact
 from hlo2trt_plan.precision.scaling import scaled_matmul
 from hlo2trt_plan.raising.scores import Attention
@@ -36,7 +36,7 @@ class Products:
             return self._attention(op, Attention.of(op.kind, operands))
         if op.result.dtype != F32:
             return None
-        if bounds(operands[1].type.size).lo > emit.SMALL and all(map(is_unscaled, operands)):
+        if is_large(operands[1]) and all(map(is_unscaled, operands)):
             return None  # They will multiply as 8 bits, and their sums would overflow f16.
         if op.is_a(o.BiasedConvolution):
             x, kernel, scale, bias = operands

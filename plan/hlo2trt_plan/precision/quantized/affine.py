@@ -21,10 +21,10 @@ from hlo2trt_plan.precision.quantized.unpacking import ops_behind
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.factors import Factor, followed, leaves
 from hlo2trt_plan.simplify.layout import unbroadcast
-from hlo2trt_plan.sizes.expressions import product, static
+from hlo2trt_plan.sizes.expressions import bounds, product, static
 
 _MOST_STEPS = 24
-_FLOATS = F32, *HALVES
+FLOATS = F32, *HALVES
 _STEPS = "bias", "scale", "zero"
 """From the value inward. Each may be left out."""
 _STEPS_OF: dict[type[o.Kind], Sequence[str]] = {
@@ -58,7 +58,7 @@ def affine(x: Value, steps: Sequence[str] = _STEPS, room: int = _MOST_STEPS) -> 
     is_constant = is_integer(x.dtype) and ops_behind(x)
     if x.dtype == F8 or (is_integer(x.dtype) and bit_width(x.dtype) <= 8 and not is_constant):
         return Affine(x)
-    if not room or not (x.dtype in _FLOATS or is_integer(x.dtype)):
+    if not room or not (x.dtype in FLOATS or is_integer(x.dtype)):
         return None
     if x.op and not is_constant and (found := _through(x.op, steps, room - 1)):
         rounds = x.dtype in HALVES and found.terms
@@ -67,6 +67,10 @@ def affine(x: Value, steps: Sequence[str] = _STEPS, room: int = _MOST_STEPS) -> 
         return Affine(x)
     fits = is_integer(x.dtype) and not is_constant and emit.range_of(x).within(full_range(I8))
     return Affine(emit.convert(x, I8)) if fits else None
+
+
+def is_large(x: Value) -> bool:
+    return static(x.shape) is not None and bounds(x.type.size).hi > emit.SMALL
 
 
 def is_unscaled(x: Value) -> bool:

@@ -1,13 +1,14 @@
 """A quantized matrix as TensorRT takes it: int4, int8 or fp8, positive scales, no zero points."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hlo2trt_plan.graph.types import F8, F32, F64, I4, I8, Array, DType, full_range, is_integer
 from hlo2trt_plan.precision.quantized.affine import Affine, packed_bits
-from hlo2trt_plan.precision.quantized.unpacking import evaluated
+from hlo2trt_plan.precision.quantized.unpacking import evaluated, ops_behind
 from hlo2trt_plan.raising.quantization import without_runs
 from hlo2trt_plan.sizes.expressions import bounds
 
@@ -21,6 +22,7 @@ class Matrix:
     codes: Array
     scales: Array
     offsets: Array | None = None
+    name: str | None = None
 
     @property
     def blocks(self) -> int:
@@ -34,6 +36,22 @@ class Matrix:
 
 def matrix_of(found: Affine, *, narrows: bool, widens: bool = False) -> Matrix | None:
     """Of constants. `narrows` lets other types become int4, and `widens` makes int4 int8."""
+    names = (op.result.weight for op in ops_behind(found.codes) or ())
+    matrix = _matrix(found, narrows, widens)
+    return matrix and replace(matrix, name=next(filter(None, names), None))
+
+
+def joined(parts: Sequence[Matrix]) -> Matrix | None:
+    """One above the other, if they are alike and of 8 bits."""
+    forms = {(x.codes.dtype, x.blocks, x.offsets is None) for x in parts}
+    if forms not in ({(dtype, parts[0].blocks, True)} for dtype in (I8, F8)):
+        return None
+    scales = [np.broadcast_to(x.scales, (len(x.codes), x.blocks)) for x in parts]
+    codes = np.concatenate([x.codes for x in parts])
+    return Matrix(codes, np.concatenate(scales), name=parts[0].name)
+
+
+def _matrix(found: Affine, narrows: bool, widens: bool) -> Matrix | None:
     codes, terms = evaluated(found.codes), _terms(found)
     if codes is None or terms is None:
         return None

@@ -9,13 +9,12 @@ import numpy as np
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.patterns import made, value
 from hlo2trt_plan.graph.ssa import Op, Value
-from hlo2trt_plan.graph.types import F32, HALVES
-from hlo2trt_plan.precision.quantized.affine import affine, is_unscaled
+from hlo2trt_plan.graph.types import F32
+from hlo2trt_plan.precision.quantized.affine import FLOATS, affine, is_large, is_unscaled
 from hlo2trt_plan.precision.quantized.unpacking import ops_behind
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.simplify.rules import Rules
-from hlo2trt_plan.sizes.expressions import bounds
 
 _LARGEST_CODE = 512
 _y = made(o.MatMul(), value("x"), value("w")).named("y")
@@ -26,9 +25,9 @@ def rules(*, to_f16: bool) -> Rules:
     found = Rules()
 
     def is_for_each_column(op: Op, y: Value, x: Value, w: Value, c: Value) -> bool:
-        if y.dtype not in (F32, *HALVES) or y.shape != op.result.shape or emit.is_shared(y):
+        if y.dtype not in FLOATS or y.shape != op.result.shape or emit.is_shared(y):
             return False
-        if c.type.size != c.shape[-1] or bounds(w.type.size).lo <= emit.SMALL:
+        if c.type.size != c.shape[-1] or not is_large(w):
             return False
         if c.array is None:
             if not (to_f16 and y.dtype == F32 and ops_behind(c, o.Weight)):

@@ -7,7 +7,9 @@ from hlo2trt.recipes import fits
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import F16, F32, I4, MLIR_NAME, Array, DType
+from hlo2trt_plan.precision.quantized.affine import Affine
 from hlo2trt_plan.precision.quantized.matrices import Matrix
+from hlo2trt_plan.precision.quantized.unpacking import evaluated
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.sizes.expressions import bounds
@@ -19,16 +21,16 @@ _STEP_OF_BLOCKS = 2.0**-14
 """The sum of 128 int8 products is then no larger than their largest operand."""
 
 
-def product(x: Value, matrix: Matrix, name: str | None) -> Value | None:
+def product(x: Value, matrix: Matrix) -> Value | None:
     """Of `x`, whose last axis is summed, in the type of `x`."""
     if matrix.offsets is None:
-        return _of_codes(x, matrix, name)
+        return _of_codes(x, matrix)
     # Offsets add nothing to a product with blocks whose mean is 0, so no large terms cancel.
     width = matrix.codes.shape[1] // matrix.blocks
     blocks = emit.reshape(emit.convert(x, F32), (*x.shape[:-1], matrix.blocks, width))
     means = emit.op(o.Mean((x.rank,)), blocks)
     centred = emit.reshape(emit.convert(blocks - means, x.dtype), x.shape)
-    if not (found := _of_codes(centred, matrix, name)):
+    if not (found := _of_codes(centred, matrix)):
         return None
     active.get().depart(
         "TensorRT has no zero points, so each block's mean is multiplied apart from the rest. "
@@ -42,16 +44,18 @@ def product(x: Value, matrix: Matrix, name: str | None) -> Value | None:
     return found + emit.convert(rest, x.dtype)
 
 
-def _of_codes(x: Value, matrix: Matrix, name: str | None) -> Value | None:
+def _of_codes(x: Value, matrix: Matrix) -> Value | None:
     outputs = len(matrix.codes)
     if matrix.codes.dtype == I4:
-        if not (rows := in_int4(matrix, x.dtype, name)):
+        if not (rows := in_int4(matrix, x.dtype)):
             return None
         found = emit.matmul(x, emit.with_rank(emit.move_axis(rows, 0, 1), x.rank))
         return emit.narrow(found, x.rank - 1, 0, outputs)
     if matrix.blocks > 1:
-        return _block_by_block(x, matrix, name)
-    return by_column(x, emit.constant(matrix.codes.T, name), scales_in(matrix.scales.T, x.dtype))
+        return _block_by_block(x, matrix)
+    return _by_column(
+        x, emit.constant(matrix.codes.T, matrix.name), scales_in(matrix.scales.T, x.dtype)
+    )
 
 
 def scales_in(scales: Array, dtype: DType) -> Value:
@@ -61,7 +65,7 @@ def scales_in(scales: Array, dtype: DType) -> Value:
     return emit.op(o.Constant(rounded if (rounded == scales).all() else scales.astype(F32)))
 
 
-def by_column(x: Value, codes: Value, scales: Value) -> Value:
+def _by_column(x: Value, codes: Value, scales: Value) -> Value:
     """By an 8-bit [depth, columns] with positive scales. The builder fuses them for two rows."""
     weights = emit.convert(emit.op(o.Dequantize(scales.dtype), codes, scales), x.dtype)
     weights = emit.with_rank(weights, x.rank)
@@ -72,21 +76,23 @@ def by_column(x: Value, codes: Value, scales: Value) -> Value:
     return emit.narrow(emit.matmul(twice, weights), x.rank - 2, 0, 1)
 
 
-def by_variable_scales(x: Value, codes: Value, scales: Value | None) -> Value:
-    """The scales may be anything, where the layer's must be positive."""
-    if not scales:
-        return by_column(x, codes, emit.full((1, 1), 1, x.dtype))
+def product_with_variables(x: Value, found: Affine) -> Value:
+    """Of weights that can be swapped, or are inputs. Their scales may have any sign."""
+    codes, one = emit.move_axis(found.codes, 0, 1), emit.full((1, 1), 1, x.dtype)
+    scales = emit.move_axis(found.scale or one, 0, 1)
+    if (fixed := evaluated(scales)) is not None and ((fixed > 0) & (fixed < np.inf)).all():
+        return _by_column(x, codes, scales_in(fixed, x.dtype))
     if x.dtype != F16:
         active.get().depart("The scales follow the product, whose sums may overflow before them.")
-        plain = emit.convert(by_variable_scales(x, codes, None), scales.dtype)
-        return emit.convert(plain * scales, x.dtype)
+        sums = emit.convert(_by_column(x, codes, one), F32)
+        return emit.convert(sums * emit.convert(scales, F32), x.dtype)
     is_usable = abs(scales) > 0
     sizes = emit.broadcast(emit.select(is_usable, abs(scales), 1), (1, codes.shape[1]))
     signs = emit.select(is_usable, scales / abs(scales), scales)
-    return by_column(x, codes, sizes) * emit.convert(signs, x.dtype)
+    return _by_column(x, codes, sizes) * emit.convert(signs, x.dtype)
 
 
-def in_int4(matrix: Matrix, dtype: DType, name: str | None) -> Value | None:
+def in_int4(matrix: Matrix, dtype: DType) -> Value | None:
     """The dequantized rows. The builder fuses an even number, in two or more blocks each."""
     (count, depth), scales = matrix.codes.shape, matrix.scales
     if matrix.blocks == 1:
@@ -101,11 +107,11 @@ def in_int4(matrix: Matrix, dtype: DType, name: str | None) -> Value | None:
     if count % 2:
         extra = (0, -count % 8), (0, 0)
         codes, rounded = np.pad(codes, extra), np.pad(rounded, extra, "edge")
-    stored = emit.op(o.Constant(codes, name))
+    stored = emit.op(o.Constant(codes, matrix.name))
     return emit.op(o.Dequantize(dtype), stored, emit.op(o.Constant(rounded)))
 
 
-def _block_by_block(x: Value, matrix: Matrix, name: str | None) -> Value | None:
+def _block_by_block(x: Value, matrix: Matrix) -> Value | None:
     """The builder fuses no blocks of 8-bit weights, but does a half batch with one scale."""
     (outputs, depth), count = matrix.codes.shape, matrix.blocks
     rows = emit.count_along(x, range(x.rank - 1))
@@ -115,7 +121,7 @@ def _block_by_block(x: Value, matrix: Matrix, name: str | None) -> Value | None:
         f"Each block's sum is rounded to {MLIR_NAME[x.dtype]} at 2^-14 of its size, then scaled."
     )
     blocks = emit.move_axis(emit.reshape(x, (rows, count, depth // count)), 1, 0)
-    codes = emit.constant(matrix.codes.T.reshape(count, -1, outputs), name)
+    codes = emit.constant(matrix.codes.T.reshape(count, -1, outputs), matrix.name)
     step = emit.full((1, 1, 1), _STEP_OF_BLOCKS, x.dtype)
     sums = emit.convert(emit.matmul(blocks, emit.op(o.Dequantize(x.dtype), codes, step)), F32)
     scales = emit.constant((matrix.scales.T[:, None] / _STEP_OF_BLOCKS).astype(F32))
