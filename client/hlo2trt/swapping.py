@@ -23,6 +23,10 @@ def swap_weights(bundle: Bundle | StrPath, weights: WeightFiles, output: StrPath
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
     manifest = bundle.manifest.model_copy(deep=True)
+    if manifest.options.get("quantize"):
+        raise InvalidBundleError(
+            f"{bundle.path} was quantized, so its weights cannot be swapped. Build it again."
+        )
     if not (stored := manifest.weights) or not any(each.recipe for each in stored.tensors):
         raise InvalidBundleError(
             f"{bundle.path} has no weights that can be swapped. Build it from weight files, "

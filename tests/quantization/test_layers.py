@@ -214,5 +214,5 @@ def test_entries_share_their_quantized_weights_and_scales(mode, tmp_path):
     got, want = session.call("a", x)["out0"], _two(PARAMS, x)
     assert np.linalg.norm(got - want) < 1.5 * MOST_ERROR[mode] * np.linalg.norm(want)
     np.testing.assert_allclose(session.call("b", x[:1])["out0"], got[:1], atol=0.01)
-    with pytest.raises(hlo2trt.Error, match="built into"):
+    with pytest.raises(hlo2trt.Error, match="was quantized"):
         hlo2trt.swap_weights(built.path, {k: 2 * x for k, x in WEIGHTS.items()}, tmp_path / "s.zip")

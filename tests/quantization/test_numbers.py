@@ -63,3 +63,9 @@ def test_a_histogram_keeps_each_channels_energy_and_peak(size):
     energies = np.bincount(channels, counts * sizes**2)
     np.testing.assert_allclose(energies, np.square(rows, dtype="f8").sum(0), rtol=0.01)
     assert sizes.max() == np.abs(rows).max() and counts.sum() == 4001 * 3
+
+
+def test_fp8_takes_a_siblings_scale_unless_that_is_far_too_large():
+    matrix = normal(4, 64)
+    assert weights.by_row(matrix, F8, F16, 14).scales.item() == 14 / 448
+    assert weights.by_row(matrix, F8, F16, 1e4).scales == weights.by_row(matrix, F8, F16).scales

@@ -1,6 +1,7 @@
 """Spells a quantized layer in the form that the builder fuses. See docs/architecture.md."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +23,10 @@ TYPES = {"int8-weights": I8, "int4-weights": I4, "int8": I8, "fp8": F8, "nvfp4":
 class Stored:
     """A layer's weights, rounded once however often they are used."""
 
-    def __init__(self, layer: Layer, input: Input | None, options: Options) -> None:
+    def __init__(
+        self, layer: Layer, input: Input | None, siblings: Iterable[Layer], options: Options
+    ) -> None:
+        """The builder joins `siblings`, which read the same input, for free if scales are equal."""
         self._options, self._half, self._name = options, layer.weights.dtype, layer.name
         self.dtype, self._is_alone = TYPES[options.quantize or ""], input is None
         self.block_size = {I4: block_size(layer, options), F4: o.FP4_BLOCK}.get(self.dtype)
@@ -33,15 +37,16 @@ class Stored:
         if len(self._shape) == 2 and len(matrix) % 2:  # or the builder pads it on each call
             matrix = np.pad(matrix, ((0, -len(matrix) % 8), (0, 0)))
             self._shape = matrix.shape
-        self.rounded = self._round(matrix)
+        self.rounded = self._round(matrix, siblings)
         self._correction = _correction(exact, self.rounded, input) if input else None
 
-    def _round(self, matrix: Array) -> Rounded:
+    def _round(self, matrix: Array, siblings: Iterable[Layer]) -> Rounded:
         if self.dtype == F4:
             return weights.in_fp4(matrix)
         if self.block_size:
             return weights.in_blocks(matrix, self.block_size, self._half)
-        return weights.by_row(matrix, self.dtype, self._half)
+        peaks = (float(np.abs(x.weights).max()) for x in siblings if self.dtype == F8)
+        return weights.by_row(matrix, self.dtype, self._half, max(peaks, default=0))
 
     def product(self, x: Value, outputs: int) -> Value:
         """Of `x`, whose channels come last."""

@@ -115,5 +115,7 @@ class Quantizer:
         input = self._inputs.get(name := self.input_of(layer))
         key = layer.name, name
         if key not in self._stored:
-            self._stored[key] = Stored(layer, input, self._options)
+            self._stored[key] = Stored(
+                layer, input, self.readers.get(name, {}).values(), self._options
+            )
         return self._stored[key]

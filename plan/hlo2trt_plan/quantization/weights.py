@@ -29,10 +29,13 @@ class Rounded:
     """NVFP4's scale of the scales."""
 
 
-def by_row(matrix: Array, dtype: DType, half: DType) -> Rounded:
+def by_row(matrix: Array, dtype: DType, half: DType, shared_peak: float = 0) -> Rounded:
+    """In fp8, the rows share one scale if they can: that for `shared_peak`, or else their own."""
     peaks = np.abs(matrix).max(1, keepdims=True)
-    if dtype == F8 and (peaks[peaks > 0] * _FP8_SPREAD >= peaks.max()).all():
-        peaks = peaks.max(keepdims=True)
+    for peak in (max(shared_peak, peaks.max()), peaks.max()) if dtype == F8 else ():
+        if (peaks[peaks > 0] * _FP8_SPREAD >= peak).all():
+            peaks = np.full((1, 1), peak, F32)
+            break
     peaks = np.where(peaks > 0, peaks, peaks.max() or 1)
     scales = usable(peaks / LARGEST[dtype], half)
     return _rounded(matrix, scales, dtype)

@@ -298,3 +298,16 @@ def test_an_output_cut_to_a_size_from_data():
     assert built.backends == ["tensorrt"] and "TOPK" in built.layers
     for count in (0, 3, 9):
         assert_same(built.model(normal(9, 4), np.arange(9) < count), [normal(9, 4)[:count]])
+
+
+def test_int8_sums_are_scaled_before_they_are_rounded():
+    def narrow(x):
+        return jnp.clip(jnp.round(x * 64), -128, 127).astype("int8").astype("float16") / 64
+
+    def function(x, weights=np.full((64, 256), 127, np.int8)):  # noqa: B008
+        wide = jnp.asarray(weights).astype("float16") * np.float16(1 / 64)
+        image, kernel = narrow(x).T.reshape(1, 256, 2, 2), wide.reshape(64, 256, 1, 1)
+        return narrow(x) @ wide.T, lax.conv(image, kernel, (1, 1), "VALID")
+
+    results = through("DEQUANTIZE CONVOLUTION", function, np.ones((4, 256), np.float16))
+    assert [{*x.ravel().tolist()} for x in results] == [{508}] * 2

@@ -1,5 +1,7 @@
 """Matrix products, and attention. They multiply in full f32: TF32 is not modelled."""
 
+import math
+
 import numpy as np
 
 from hlo2trt_conversions.simulator.layers.reductions import softmax_along
@@ -18,6 +20,9 @@ def _for_blas(x: Array) -> Array:
 
 
 def _product(lhs: Array, rhs: Array) -> Array:
+    if lhs.ndim == rhs.ndim > 2 and {*rhs.shape[:-2]} == {1}:  # one product, not one for each batch
+        rows = lhs.reshape(math.prod(lhs.shape[:-1]), lhs.shape[-1])
+        return _product(rows, rhs.reshape(rhs.shape[-2:])).reshape(*lhs.shape[:-1], rhs.shape[-1])
     return np.asarray(_for_blas(lhs) @ _for_blas(rhs))
 
 
