@@ -51,13 +51,7 @@ def quantize(net: Network, op: Op, x: Tensor, scale: Tensor) -> ITensor:
 def dequantize(net: Network, op: Op, x: Tensor, scale: Tensor) -> ITensor:
     if x.dtype == I4 and (x.array is None or x.array.size % 2):
         raise Refusal("int4 is for weights only, in pairs")
-    if scale.array is None and x.dtype in (I8, F8) and scale.shape == (1, *x.shape[1:2]):
-        scale, settings = (
-            net.reshaped(scale, x.shape[1:]),
-            {"axis": 1},
-        )  # the plan keeps it positive
-    else:
-        scale, settings = _scale(net, x, scale, x.dtype)
+    scale, settings = _scale(net, x, scale, x.dtype)
     return net.add("dequantize", net.stored(x), scale, net.type(op.result.dtype), **settings)
 
 

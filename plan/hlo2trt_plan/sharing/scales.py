@@ -19,7 +19,7 @@ def fix_scales(modules: Sequence[Module], programs: Sequence[Program]) -> bool:
     products = (op for each in programs for op in each.graph.body.walk() if op.is_a(o.MatMul))
     keys = set[str]()
     for ops in (ops_behind(x, o.Weight) or () for op in products for x in op.operands):
-        if any(map(_holds_codes, ops)):
+        if any(map(_holds_codes, ops)) and not any(op.is_a(o.Gather) for op in ops):
             keys.update(op.kind.key for op in ops if isinstance(op.kind, o.Weight))
     for module in modules:
         module.opaque = {at for at in module.opaque if module.keys[at] not in keys}

@@ -28,8 +28,6 @@ class Read(NamedTuple):
     value: Value
     swapped: bool
     """A product's second operand is stored transposed: else, for one row, the builder copies it."""
-    apart: bool = False
-    """Of a quantized table that is indexed: a product fuses only an input that it alone reads."""
 
 
 class Uses:
@@ -38,8 +36,6 @@ class Uses:
     def __init__(self, body: Region, unsliced: Container[str] = ()) -> None:
         self.recipes = recipes_in(body, unsliced)
         self.weights = {x.kind.key: x.kind.array for x in body.ops if isinstance(x.kind, o.Weight)}
-        indexed = (op.operands[0] for op in body.walk() if op.is_a(o.Gather))
-        self.tables = {x.op for x in indexed if x.made_by(o.Dequantize)}
         self.reads = [*self._reads(body)]
         self.forms: dict[Read, Moved] = {}
         self.constants: dict[Read, Hashable] = {}
@@ -48,7 +44,7 @@ class Uses:
             if read.value in self.recipes:
                 self.forms[read] = moved(read.value, self.recipes, swapped=read.swapped)
             elif read.value not in scales and (array := large_constant(read)) is not None:
-                self.constants[read] = array.dtype, digest_of(array), read.apart
+                self.constants[read] = array.dtype, digest_of(array)
         siblings = defaultdict[Value, list[Op]](list)
         for op in (op for op in body.ops if op.is_a(o.MatMul)):
             a, b = op.operands
@@ -72,7 +68,7 @@ class Uses:
         for op in body.walk():
             if not self.recipes.keys() & {*op.results}:
                 for at, x in enumerate(op.operands):
-                    yield op, Read(x, op.is_a(o.MatMul) and at == 1, op in self.tables)
+                    yield op, Read(x, op.is_a(o.MatMul) and at == 1)
                 yield from ((op, Read(x, False)) for inner in op.regions for x in inner.results)
         yield from ((None, Read(x, False)) for x in body.results)
 
@@ -121,17 +117,15 @@ def agreement(programs: Sequence[Program], every_constant: bool) -> tuple[list[U
 
 def _agreed(uses: Sequence[Uses], constants: set[Hashable]) -> Agreement:
     forms, groups = defaultdict[Recipe, set[Moved]](set), defaultdict[str, set[Columns]](set)
-    quantized = set[Moved]()  # Two of their forms take no more room than one in half precision.
     for each in uses:
         for reader, read in each.reads:
             if form := each.forms.get(read):
                 forms[form.base].add(form)
-                quantized.update([form] * (read.value.dtype.itemsize == 1))
                 for key in form.base.sources():
                     groups[key].add(each.columns.get(reader, ()))
     candidates = {columns for each in uses for columns in each.columns.values()}
     return Agreement(
-        {form for alike in forms.values() if len(alike) == 1 for form in alike} | quantized,
+        {form for alike in forms.values() if len(alike) == 1 for form in alike},
         {
             columns
             for columns in candidates

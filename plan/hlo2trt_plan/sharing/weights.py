@@ -12,6 +12,7 @@ from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import Array, TensorType
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.program import Program
+from hlo2trt_plan.sharing.dequantized import Siblings, bypassed, sibling_products
 from hlo2trt_plan.sharing.uses import Agreement, Read, Uses, agreement, large_constant, table_shape
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
@@ -62,8 +63,12 @@ class _Outside(Rebuild):
         super().__init__()
         self._uses, self._store, self._agreed = uses, store, agreed
         self.arguments: dict[str, Value] = {}
+        self._siblings: dict[Op, Siblings] = {}
+        self._bypassed: set[Op] = set()
 
     def body(self, body: Region, arguments: list[Value]) -> list[Value]:
+        self._siblings = sibling_products(body, self._origin)
+        self._bypassed = bypassed(body, self._siblings)
         results = self.inline(body, arguments)
         arguments += self.arguments.values()
         return results
@@ -72,15 +77,11 @@ class _Outside(Rebuild):
         return self._stored(Read(old, False), old.shape) or super().read(old)
 
     def op(self, op: Op) -> Sequence[Value]:
-        if self._uses.recipes.keys() & {*op.results}:
+        if self._uses.recipes.keys() & {*op.results} or op in self._bypassed:
             return [Value(op.result.type)]  # never read
         active.get().origin = op.origin
         if op.is_a(o.Gather) and (table := self._padded(op, Read(op.operands[0], False))):
             return [emit.op(op.kind, table, self.read(op.operands[1]))]
-        if op in self._uses.tables:
-            codes, scale = op.operands
-            if apart := self._stored(Read(codes, False, True), codes.shape):
-                return [emit.op(op.kind, apart, self.read(scale))]
         result = self._product(op, *op.operands) if op.is_a(o.MatMul) else None
         return [emit.reshape(result, op.result.shape)] if result else super().op(op)
 
@@ -89,6 +90,8 @@ class _Outside(Rebuild):
         left = self.read(a)
         if {*b.shape[:-2]} <= {1}:
             left = emit.reshape(left, (1, product(a.shape[:-1]), a.shape[-1]))
+        if siblings := self._siblings.get(op):
+            return self._of_codes(op, left, siblings)
 
         def times(rows: Value) -> Value:
             right = emit.reshape(rows, (1, *rows.shape[-2:])) if {*rows.shape[:-2]} <= {1} else rows
@@ -107,6 +110,35 @@ class _Outside(Rebuild):
             return emit.narrow(times(table), 2, 0, op.result.shape[-1])
         rows = self._stored(Read(b, True), (*b.shape[:-2], b.shape[-1], b.shape[-2]))
         return rows and times(rows)
+
+    def _origin(self, codes: Value) -> str | None:
+        if (read := Read(codes, False)) in self._uses.forms:
+            return "recipe"
+        return "constant" if self._uses.constants.get(read) in self._agreed.constants else None
+
+    def _of_codes(self, op: Op, left: Value, siblings: Siblings) -> Value:
+        """The builder copies codes that are reshaped, that it joins, or that a gather reads too."""
+        parts, own = [*siblings.values()], siblings[op]
+        reads = [Read(x.codes, False) for x in parts]
+        if reads[0] in self._uses.forms:
+            of = tuple(
+                Recipe(op="reshape", of=(self._uses.forms[x].recipe,), numbers=(1, *shape))
+                for x in reads
+                if (shape := static(x.value.shape))
+            )
+            codes = self._of_recipe(Recipe(op="concatenate", of=of, numbers=(1 + own.axis,)))
+        else:
+            key = own.axis, *(self._uses.constants[x] for x in reads)
+            array = np.concatenate([np.asarray(x.value.array) for x in reads], own.axis)
+            codes = self._argument(self._store.of_array(key, _name(reads[0]), array[None]))
+        scale = np.concatenate([np.resize(np.asarray(x.scale.array), x.outputs) for x in parts])
+        if len({x.scale.scalar for x in parts}) == 1 and own.scale.scalar:
+            scale = scale[:1]
+        column = emit.op(o.Constant(np.expand_dims(scale, (0, 2 - own.axis))))
+        matrix = emit.convert(emit.op(o.Dequantize(scale.dtype), codes, column), left.dtype)
+        whole = emit.op(op.kind, left, emit.move_axis(matrix, 1 + own.axis, 2))
+        start = sum(x.outputs for x in parts[: [*siblings].index(op)])
+        return emit.narrow(whole, 2, start, own.outputs)
 
     def _padded(self, reader: Op, read: Read) -> Value | None:
         key, form = self._uses.key(read), self._uses.forms.get(read)

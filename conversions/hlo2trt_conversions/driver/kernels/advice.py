@@ -128,8 +128,8 @@ class Adviser:
             )
         if found.in_bundle:
             return (
-                "in the bundle, only int8 and fp8 with a scale for each output and no zero point "
-                "fuse. Use those, or build with --weight-storage engine."
+                "the builder fuses fewer forms of weights in the bundle. Build with "
+                "--weight-storage engine, or use int8 or fp8 with just a scale for each output."
             )
         return (
             "the builder fuses one matrix of int4, or of int8 or fp8 with a scale for each output. "

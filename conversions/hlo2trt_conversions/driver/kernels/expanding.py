@@ -62,7 +62,8 @@ def _weights_behind(x: Value, stored: set[Value]) -> list[Value]:
             return []
         if x not in seen:
             seen[x] = None
-            pending += x.op.inputs if x.op else ()
+            is_indexed = (take := x.made_by(o.Gather)) and take.operands[1].array is not None
+            pending += x.op.inputs[: 1 if is_indexed else None] if x.op else ()
     return [x for x in seen if x.array is not None or x in stored]
 
 

@@ -90,6 +90,8 @@ class _Fusing(Rebuild):
             return None
         if found := self._with_siblings(op, x) or self._weights_only(x, w):
             return found
+        if not ops_behind(x, o.Weight):
+            return None
         found = self._weights_only(emit.move_axis(w, -1, -2), emit.move_axis(x, -1, -2))
         return found and emit.move_axis(found, -1, -2)
 
@@ -113,10 +115,11 @@ class _Fusing(Rebuild):
     def _weights_only(self, x: Value, w: Value) -> Value | None:
         if not (found := _by_output(w, o.MatMul())):
             return None
+        result = None
         if _is_variable(found):
-            result: Value | None = weights.product_with_variables(x, found)
-        else:
-            result = (matrix := self._matrix(found)) and weights.product(x, matrix)
+            result = weights.product_with_variables(x, found)
+        elif matrix := self._matrix(found):
+            result = weights.product(x, matrix)
         if result:
             _note_roundings(found, x.dtype)
         return result
@@ -200,7 +203,7 @@ def _has_one_block(found: Affine) -> bool:
 
 
 def _is_variable(found: Affine) -> bool:
-    """Whether it is int8 or fp8 with at most a scale for each row, and they are not all constant."""
+    """Whether it is int8 or fp8 with at most a scale for each row, not all of them constant."""
     if found.codes.dtype not in (I8, F8) or found.zero or found.bias or not _has_one_block(found):
         return False
     if found.scale and found.scale.shape[0] not in (1, found.codes.shape[0]):

@@ -1,7 +1,7 @@
 """A quantized matrix as TensorRT takes it: int4, int8 or fp8, positive scales, no zero points."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,8 @@ from hlo2trt_plan.precision.quantized.unpacking import evaluated, ops_behind
 from hlo2trt_plan.raising.quantization import without_runs
 from hlo2trt_plan.sizes.expressions import bounds
 
-_LARGEST_CODE = 2**14
+_LARGEST_CODE = 256
+"""Even bf16 holds every integer up to it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +43,17 @@ def matrix_of(found: Affine, *, narrows: bool, widens: bool = False) -> Matrix |
 
 
 def joined(parts: Sequence[Matrix]) -> Matrix | None:
-    """One above the other, if they are alike and of 8 bits."""
-    forms = {(x.codes.dtype, x.blocks, x.offsets is None) for x in parts}
-    if forms not in ({(dtype, parts[0].blocks, True)} for dtype in (I8, F8)):
+    """One above the other, if they are alike."""
+    if len({(x.codes.dtype, x.blocks) for x in parts}) > 1:
         return None
-    scales = [np.broadcast_to(x.scales, (len(x.codes), x.blocks)) for x in parts]
-    codes = np.concatenate([x.codes for x in parts])
-    return Matrix(codes, np.concatenate(scales), name=parts[0].name)
+
+    def stacked(terms: Iterable[Array | int]) -> Array:
+        shapes = ((len(x.codes), x.blocks) for x in parts)
+        return np.concatenate([*map(np.broadcast_to, terms, shapes)])
+
+    offsets = stacked(0 if x.offsets is None else x.offsets for x in parts)
+    codes, scales = np.concatenate([x.codes for x in parts]), stacked(x.scales for x in parts)
+    return Matrix(codes, scales, offsets if offsets.any() else None, parts[0].name)
 
 
 def _matrix(found: Affine, narrows: bool, widens: bool) -> Matrix | None:

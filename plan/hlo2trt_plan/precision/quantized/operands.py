@@ -128,8 +128,7 @@ class Operands:
         if not isinstance(kind, o.Convolving):
             right = emit.move_axis(_dequantized(self.codes, theirs, dtype), 0, 1)
             return emit.matmul(_dequantized(codes, own, dtype), emit.with_rank(right, codes.rank))
-        if self._filler:
-            window = kind.window
+        if self._filler and any((window := kind.window).low + window.high):
             codes = emit.pad(codes, int(self._filler), (0, 0, *window.low), (0, 0, *window.high))
             kind = o.Convolution(window.unpadded(), kind.groups, kind.input_dilations)
         kernel = emit.reshape(self.codes, self.op.operands[1].shape)

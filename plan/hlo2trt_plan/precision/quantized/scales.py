@@ -16,7 +16,6 @@ from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.simplify.rules import Rules
 
-_LARGEST_CODE = 512
 _y = made(o.MatMul(), value("x"), value("w")).named("y")
 
 
@@ -49,7 +48,6 @@ def rules(*, to_f16: bool) -> Rules:
 
 
 def _scales_safely(c: Value) -> bool:
-    """Whether no scaled weight overflows."""
-    return bool(
-        (abs(np.asarray(c.array, F32)) * _LARGEST_CODE <= ml_dtypes.finfo(c.dtype).max).all()
-    )
+    """Whether no scaled weight overflows, and no whole code underflows."""
+    sizes, least = abs(np.asarray(c.array, F32)), ml_dtypes.finfo(c.dtype).smallest_normal
+    return bool(((sizes <= 1) & ((sizes >= least) | (sizes == 0))).all())

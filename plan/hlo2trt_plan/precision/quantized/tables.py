@@ -11,7 +11,7 @@ from hlo2trt_plan.simplify import emit
 def looked_up(matrix: Matrix, indices: Value, dtype: DType, *, transposed: bool) -> Value | None:
     """With `transposed`, 8-bit codes are held as a product with floats holds them."""
     if matrix.codes.dtype == I4:
-        if not (table := in_int4(matrix, dtype)):
+        if not (table := in_int4(matrix, dtype if matrix.offsets is None else F32)):
             return None
         rows, scales = emit.convert(emit.take(table, indices), F32), None
     else:

@@ -6,7 +6,7 @@ import numpy as np
 from hlo2trt.recipes import fits
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import F16, F32, I4, MLIR_NAME, Array, DType
+from hlo2trt_plan.graph.types import F32, I4, MLIR_NAME, Array, DType
 from hlo2trt_plan.precision.quantized.affine import Affine
 from hlo2trt_plan.precision.quantized.matrices import Matrix
 from hlo2trt_plan.precision.quantized.unpacking import evaluated
@@ -17,8 +17,9 @@ from hlo2trt_plan.sizes.expressions import bounds
 _BLOCK_SIZES = 128, 64, 32, 16
 _LEAST_BLOCK_FOR_EACH_ROW = 16
 """With more rows, the blocks' sums would take much of what the weights save."""
-_STEP_OF_BLOCKS = 2.0**-14
-"""The sum of 128 int8 products is then no larger than their largest operand."""
+_STEP = 2.0**-14
+"""Stands in for scales that follow the product. No normal f16 is less, so no new sum overflows."""
+_STEPPED = "The scales follow the product, whose sums are rounded at 2^-14 times the codes' own."
 
 
 def product(x: Value, matrix: Matrix) -> Value | None:
@@ -67,6 +68,8 @@ def scales_in(scales: Array, dtype: DType) -> Value:
 
 def _by_column(x: Value, codes: Value, scales: Value) -> Value:
     """By an 8-bit [depth, columns] with positive scales. The builder fuses them for two rows."""
+    if scales.scalar == 1:  # the builder would make a cast of it, and not fuse that
+        return _by_column(x, codes, scales * 0.5) * 2
     weights = emit.convert(emit.op(o.Dequantize(scales.dtype), codes, scales), x.dtype)
     weights = emit.with_rank(weights, x.rank)
     is_plain = scales.scalar is not None and scales.dtype == x.dtype
@@ -77,19 +80,14 @@ def _by_column(x: Value, codes: Value, scales: Value) -> Value:
 
 
 def product_with_variables(x: Value, found: Affine) -> Value:
-    """Of weights that can be swapped, or are inputs. Their scales may have any sign."""
+    """Of weights that can be swapped, or are inputs. The builder fuses only constant scales."""
     codes, one = emit.move_axis(found.codes, 0, 1), emit.full((1, 1), 1, x.dtype)
     scales = emit.move_axis(found.scale or one, 0, 1)
     if (fixed := evaluated(scales)) is not None and ((fixed > 0) & (fixed < np.inf)).all():
         return _by_column(x, codes, scales_in(fixed, x.dtype))
-    if x.dtype != F16:
-        active.get().depart("The scales follow the product, whose sums may overflow before them.")
-        sums = emit.convert(_by_column(x, codes, one), F32)
-        return emit.convert(sums * emit.convert(scales, F32), x.dtype)
-    is_usable = abs(scales) > 0
-    sizes = emit.broadcast(emit.select(is_usable, abs(scales), 1), (1, codes.shape[1]))
-    signs = emit.select(is_usable, scales / abs(scales), scales)
-    return _by_column(x, codes, sizes) * emit.convert(signs, x.dtype)
+    active.get().depart(_STEPPED)
+    sums = emit.convert(_by_column(x, codes, one * _STEP), F32)
+    return emit.convert(sums * (1 / _STEP) * emit.convert(scales, F32), x.dtype)
 
 
 def in_int4(matrix: Matrix, dtype: DType) -> Value | None:
@@ -117,13 +115,11 @@ def _block_by_block(x: Value, matrix: Matrix) -> Value | None:
     rows = emit.count_along(x, range(x.rank - 1))
     if x.dtype == F32 or bounds(rows).hi * _LEAST_BLOCK_FOR_EACH_ROW > depth // count:
         return None
-    active.get().depart(
-        f"Each block's sum is rounded to {MLIR_NAME[x.dtype]} at 2^-14 of its size, then scaled."
-    )
+    active.get().depart(_STEPPED)
     blocks = emit.move_axis(emit.reshape(x, (rows, count, depth // count)), 1, 0)
     codes = emit.constant(matrix.codes.T.reshape(count, -1, outputs), matrix.name)
-    step = emit.full((1, 1, 1), _STEP_OF_BLOCKS, x.dtype)
+    step = emit.full((1, 1, 1), _STEP, x.dtype)
     sums = emit.convert(emit.matmul(blocks, emit.op(o.Dequantize(x.dtype), codes, step)), F32)
-    scales = emit.constant((matrix.scales.T[:, None] / _STEP_OF_BLOCKS).astype(F32))
+    scales = emit.constant((matrix.scales.T[:, None] / _STEP).astype(F32))
     total = emit.convert(emit.reduce(o.Add, sums * scales, [0]), x.dtype)
     return emit.reshape(total, (*x.shape[:-1], outputs))
