@@ -130,6 +130,16 @@ def test_weights_in_the_bundle_fuse_and_can_be_swapped(name, tmp_path):
 
 
 @slow
+def test_scales_in_the_bundle_keep_the_sums_of_codes_within_fp16(tmp_path):
+    spelling, x = SPELLINGS["int8, scales after the product"], normal(2, WIDTH) * 1000
+    stored = checkpoint(spelling, "float32")["up"]
+    module = exported(lambda params, x: spelling.times(x, params), stored, x)
+    with pytest.warns(UserWarning):
+        (got,) = hlo2trt.load(bundle_in(tmp_path, module, stored, **HALF).path, simulate=True)(x)
+    assert_close(got, spelling.times(x, stored))
+
+
+@slow
 def test_constants_that_two_entries_share_fuse_and_are_stored_once(tmp_path):
     spelling = SPELLINGS["fp8 weights"]
     stored, xs = checkpoint(spelling, "float32"), [normal(1, n, WIDTH) for n in (1, 4)]

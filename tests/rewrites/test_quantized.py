@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.pipeline import optimise
 from tests.conversions.quantized_spellings import SPELLINGS, fake_quantized, fp8, int4
 from tests.harness import HALF, as_text, bf16, f32, normal, read, small
@@ -135,6 +136,18 @@ test_weights = table(
         "two scales": by(lambda: wide(Q) * S * S, reads=""),
         "codes taken from the zero point": by(lambda: (0.5 - wide(Q)) * S, reads=""),
         "codes that are broadcast": by(lambda: wide(Q[:1]) * normal(DEPTH, OUTPUTS), reads=""),
+        "codes that the scales broadcast": by(lambda: wide(Q[:, :1]) * -S, reads=""),
+        "codes in int32": by(lambda: wide(Q.astype(i32)) * S, reads="i8"),
+        "a rounding to e5m2": by(lambda: wide(wide(wide(Q) * -S, jnp.float8_e5m2)), reads=""),
+        "past the limit on folding": by(
+            lambda: wide(wide(NIBBLES, i32) - 3) * S, reads="", limits=Limits(folded_bytes=Q.size)
+        ),
+        "int8 blocks in f32": by(lambda: in_blocks(wide(Q), BLOCKS), ROW, reads=""),
+        "siblings in int8 blocks, by many rows": case(
+            lambda x: [x @ wide(in_blocks(wide(q), BLOCKS), f16) for q in (Q, ~Q)],
+            X.astype(f16),
+            reads="",
+        ),
         "a zero point that fits": by(lambda: (wide(NIBBLES) - 3) * S, reads="i8"),
         "a zero point of a half": by(lambda: (wide(Q) - 0.5) * S, reads="i8", departs=[ZEROS]),
         "a difference that wraps": by(lambda: wide(jnp.asarray(Q) - i8(100)) * S, reads="i8"),
@@ -224,7 +237,7 @@ test_weights = table(
             reads="i8 i4 f8",
         ),
         "a sibling of floats": case(
-            lambda x: [x @ (wide(Q) * S), x @ normal(DEPTH, OUTPUTS)], X, reads="i8"
+            lambda x: [x @ normal(DEPTH, OUTPUTS), x @ (wide(Q) * S)], X, reads="i8"
         ),
     }
 )
@@ -235,6 +248,12 @@ def test_weights_to_be_refitted_keep_their_form(option):
     source = read(as_text(lambda x: x @ ((wide(NIBBLES) - 3) * S), X), **{option: True})
     ops = optimise(source.module, source.options).graph.body.ops
     assert "stablehlo.subtract" in [op.name for op in ops]
+
+
+@pytest.mark.parametrize(("factor", "is_folded"), [(1, False), (3, True)])
+def test_only_integers_that_may_be_codes_are_kept_from_folding(factor, is_folded):
+    text = as_text(lambda x: x + wide(Q.astype(i32) * factor), normal(*Q.shape))
+    assert (trial_of(read(text)).ops == "add") == is_folded
 
 
 BYTES = small(DEPTH, OUTPUTS, dtype=i8, low=-128, high=128, seed=1)
@@ -272,6 +291,16 @@ test_scales_after = table(
             lambda x: x @ wide(wide(Q) / 512, fp8).astype(f16) * (S * 1e-5).astype(f16),
             X.astype(f16) * 999,
             reads="f8",
+        ),
+        "a second scale": case(lambda x: x @ (wide(Q) * S) * S, X, reads="i8"),
+        "a variable": case(
+            lambda x, s: x @ wide(Q, f16) * s,
+            X.astype(f16) / 999,
+            (S * 1e4).astype(f16),
+            reads="i8",
+        ),
+        "of integers": case(
+            lambda x: sums(x, Q) * (S > 0.03).astype(i32), CODES.astype(i32), reads=""
         ),
         "one for each row": case(lambda x: x @ wide(Q) * f32([[0.1], [0.2], [0.3]]), X, reads="i8"),
         "a broadcast": case(
@@ -344,6 +373,48 @@ test_operands = table(
         ),
         "floats cut to integers": case(
             lambda x: sums(wide(wide(x) * -0.3, i32), Q), CODES, reads=""
+        ),
+        "a widening that wraps": case(
+            lambda x: sums(wide(wide(x, np.uint16), i32), Q), CODES, reads=""
+        ),
+        "sums as other integers": case(lambda x: wide(sums(x, Q), np.int16), CODES, reads="i8 i8"),
+        "wide integers, as floats": case(
+            lambda x: wide(sums(x, Q)), CODES.astype(i32) * 99, reads=""
+        ),
+        "inputs whose sums pass f32": case(sums, EXTREMES, DEEP, reads=""),
+        "a broadcast by an input": case(
+            lambda z, q: sums(jnp.broadcast_to(z, CODES.shape), q),
+            CODES[:, :1].astype(i32),
+            Q,
+            reads="",
+        ),
+        "a broadcast image": case(
+            lambda z: convolve(jnp.broadcast_to(z, IMAGE.shape), KERNEL.astype(i32)),
+            IMAGE[..., :1].astype(i32),
+            reads="",
+        ),
+        "inputs with blocks of outputs": case(
+            lambda x, q: wide(x) @ (wide(q) * jnp.repeat(S[:, :2], 40, 1)), CODES, Q, reads="i8"
+        ),
+        "a variable scale alone": case(
+            lambda x, s: (wide(x) * s) @ wide(Q), CODES, X[:, :1], reads="i8 i8"
+        ),
+        "constant scales for rows": case(
+            lambda x: (wide(x) * -X[:, :1]) @ wide(Q), CODES, reads="i8 i8"
+        ),
+        "a zero point that cancels in f16": case(
+            lambda x: (wide(x, f16) - -128) @ (wide(abs(Q // 2), f16) * S.astype(f16)),
+            small(3, DEPTH, dtype=i8, low=-128, high=-126),
+            reads="i8 i8",
+            departs=[AFTER],
+        ),
+        "fp8 sums past f16": case(
+            lambda x: wide(x, f16) @ (wide(abs(Q // 2).astype(fp8), f16) * (S / 99).astype(f16)),
+            np.full((3, DEPTH), 448, fp8),
+            reads="f8 f8",
+        ),
+        "a wide zero point": case(
+            lambda x, z: (wide(x) - wide(z)) @ matrix(), CODES, CODES[:, :1].astype(i32), reads="i8"
         ),
         "clamped integers": case(
             lambda x: sums(jnp.clip(x, -128, 127), Q), CODES.astype(i32) * 2, reads="i8 i8"
@@ -451,12 +522,23 @@ test_tables = table(
         "codes": case(lambda at: jnp.asarray(Q)[at], TOKENS, reads="i8"),
         "unsigned codes": case(lambda at: jnp.asarray(Q.view(np.uint8))[at], TOKENS, reads="i8"),
         "fp8": case(lambda at: wide(jnp.asarray(Q.astype(fp8))[at]), TOKENS, reads="f8"),
+        "three axes": case(lambda at: jnp.asarray(Q.reshape(DEPTH, 2, -1))[at], TOKENS, reads=""),
+        "floats": case(
+            lambda at: (jnp.asarray(normal(DEPTH, OUTPUTS))[at], jnp.asarray(Q)[at]),
+            TOKENS,
+            reads="i8",
+        ),
+        "small integers in int32": case(lambda at: (wide(Q, i32) + 3)[at], TOKENS, reads=""),
+        "int4 of an odd width": case(
+            lambda at: wide(NIBBLES[:, 1:].astype(int4))[at], TOKENS, reads=""
+        ),
         "one scale": case(lambda at: (wide(Q) * -0.5)[at], TOKENS, reads="i8"),
         "a scale for each column": case(lambda at: (wide(Q) * -S)[at], TOKENS, reads=""),
         "zero points in blocks": case(
             lambda at: in_blocks(wide(NIBBLES, f16) - 7, BLOCKS.astype(f16)).T[at],
             TOKENS,
             reads="i4",
+            rounding=0,
         ),
         "wide integers": case(lambda at: (wide(Q, i32) * 999)[at], TOKENS, reads=""),
         "tied": case(lambda at: (w := wide(Q) * S.T[:DEPTH])[at] @ w.T, TOKENS, reads="i8 i8"),
