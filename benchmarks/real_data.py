@@ -36,7 +36,9 @@ def photographs() -> np.ndarray:
 def paragraphs() -> list[str]:
     """Those of prose, each once."""
     blocks = (block for name in sorted(topics) for block in topics[name].split("\n\n"))
-    prose = (x for x in blocks if len(x) > 200 and x[0].isupper() and "  " not in x.replace(".  ", ""))
+    prose = (
+        x for x in blocks if len(x) > 200 and x[0].isupper() and "  " not in x.replace(".  ", "")
+    )
     return [*dict.fromkeys(" ".join(x.split()) for x in prose)]
 
 

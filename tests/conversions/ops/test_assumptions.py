@@ -301,13 +301,17 @@ def test_an_output_cut_to_a_size_from_data():
 
 
 def test_int8_sums_are_scaled_before_they_are_rounded():
+    step, weights = np.float16(1 / 64), np.resize(np.int8([127, 125]), (64, 256))
+
     def narrow(x):
-        return jnp.clip(jnp.round(x * 64), -128, 127).astype("int8").astype("float16") / 64
+        return jnp.clip(jnp.round(x / step), -128, 127).astype("int8").astype("float16") * step
 
-    def function(x, weights=np.full((64, 256), 127, np.int8)):  # noqa: B008
-        wide = jnp.asarray(weights).astype("float16") * np.float16(1 / 64)
-        image, kernel = narrow(x).T.reshape(1, 256, 2, 2), wide.reshape(64, 256, 1, 1)
-        return narrow(x) @ wide.T, lax.conv(image, kernel, (1, 1), "VALID")
+    def function(rows, image):
+        matrix, kernel = (
+            jnp.float16(jnp.asarray(x)) * step for x in (weights.T, weights[..., None, None])
+        )
+        return narrow(rows) @ matrix, lax.conv(narrow(image), kernel, (1, 1), "VALID")
 
-    results = through("DEQUANTIZE CONVOLUTION", function, np.ones((4, 256), np.float16))
-    assert [{*x.ravel().tolist()} for x in results] == [{508}] * 2
+    ones = np.ones((4, 256), np.float16), np.ones((1, 256, 2, 2), np.float16)
+    results = through("QUANTIZE DEQUANTIZE CONVOLUTION", function, *ones)
+    assert [{*x.ravel().tolist()} for x in results] == [{504}] * 2
