@@ -34,6 +34,19 @@ def test_a_product_moves_less_than_in_half_precision(mode, rows):
     assert "expand" not in built.warnings
 
 
+@pytest.mark.parametrize("rows", [1, pytest.param(8, marks=slow)])
+@pytest.mark.parametrize("mode", [MODES[0], *(pytest.param(x, marks=slow) for x in MODES[1:4])])
+def test_products_of_one_operand_are_not_expanded(mode, rows):
+    def three(x):
+        q, k, v = (x @ (matrix(256, n, seed=n) * n / 64) for n in (128, 64, 32))
+        return jnp.concatenate([q[:, :64] * k, q[:, 64:], v], 1)
+
+    files = [named(X)] * (mode in ("int8", "fp8"))
+    built = quantized(three, X[:rows], quantize=mode, files=files)
+    assert error_of(built, three, X[:rows]) < 1.5 * MOST_ERROR[mode]
+    assert "expand" not in built.warnings
+
+
 def _experts(x):
     return jnp.einsum("erk,ekn->ern", x, matrix(3, 64, 48) * np.float32([1, 4, 0.2])[:, None, None])
 
@@ -47,6 +60,10 @@ def _in_a_loop(x):
 SPELLINGS = {
     "weights first": (lambda x: matrix(64, 48).T @ x, normal(64, 24)),
     "odd columns": (lambda x: x @ matrix(64, 33), normal(2, 12, 64)),
+    "odd siblings": (
+        lambda x: jnp.hstack([x @ matrix(64, 33), x @ matrix(64, 64), matrix(64, 64) @ x]),
+        normal(64, 64),
+    ),
     "four axes": (lambda x: x @ matrix(64, 48), normal(2, 3, 4, 64)),
     "heads": (lambda x: jnp.einsum("rk,khd->rhd", x, normal(64, 4, 16)), normal(24, 64)),
     "experts": (_experts, normal(3, 24, 64)),

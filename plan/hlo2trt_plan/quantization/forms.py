@@ -1,8 +1,8 @@
 """Spells a quantized layer in the form that the builder fuses. See docs/architecture.md."""
 
 import math
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from copy import copy
 
 import numpy as np
 
@@ -39,6 +39,19 @@ class Stored:
             self._shape = matrix.shape
         self.rounded = self._round(matrix, siblings)
         self._correction = _correction(exact, self.rounded, input) if input else None
+
+    @property
+    def needs_joining(self) -> bool:
+        """The builder joins the products of one operand, and then expands int8 weights."""
+        return self._is_alone and not self.block_size and len(self._shape) == 2
+
+    @staticmethod
+    def joined(parts: Sequence["Stored"]) -> "Stored":
+        """One above the other, each with its padding."""
+        whole, every = copy(parts[0]), [x.rounded for x in parts]
+        codes, scales = (np.concatenate(x) for x in zip(*((x.codes, x.scales) for x in every)))
+        whole.rounded, whole._shape = Rounded(codes, scales, 0), codes.shape
+        return whole
 
     def _round(self, matrix: Array, siblings: Iterable[Layer]) -> Rounded:
         if self.dtype == F4:
@@ -97,7 +110,7 @@ class Stored:
         """With a scale for each channel, TensorRT for RTX writes a convolution's result in f32."""
         return self._options.backend != "tensorrt-rtx"
 
-    @cached_property
+    @property
     def _codes(self) -> Array:
         """In the layout that the builder does not copy, even if the bundle holds the weights."""
         codes = self.rounded.codes.reshape(self._shape)

@@ -1,7 +1,8 @@
 """Rebuilds a graph with some of its layers quantized."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -30,6 +31,15 @@ class Placement(Rebuild):
         self._images = {
             layer.x: input for layer, (_, input) in chosen.items() if input and layer.is_convolution
         }
+        self._siblings: dict[Layer, list[Layer]] = {}
+        for region in (graph.body, *(inner for op in graph.body.walk() for inner in op.regions)):
+            groups = defaultdict[tuple[Value, int], list[Layer]](list)
+            for layer in filter(None, map(self._layers.get, region.ops)):
+                if chosen[layer][0].needs_joining:
+                    self._siblings[layer] = groups[layer.x, layer.channel_axis]
+                    self._siblings[layer].append(layer)
+        self._parts: dict[Layer, Value] = {}
+        """The results of the siblings that have been joined."""
 
     def op(self, op: Op) -> Sequence[Value]:
         builder = active.get()
@@ -52,8 +62,20 @@ class Placement(Rebuild):
         x = input.rounded(x) if input else x
         if isinstance(op.kind, o.Convolving):
             return stored.convolution(op.kind, x, *map(self.read, op.operands[3:]))
-        result = stored.product(x, layer.weights.shape[-2])
+        if layer in self._siblings:
+            result = self._among_siblings(layer, x)
+        else:
+            result = stored.product(x, layer.weights.shape[-2])
         return emit.move_axis(result, -1, -2) if layer.weights_come_first else result
+
+    def _among_siblings(self, layer: Layer, x: Value) -> Value:
+        if layer is (siblings := self._siblings[layer])[0]:
+            parts = [self._chosen[each][0] for each in siblings]
+            starts = [*accumulate((len(part.rounded.codes) for part in parts), initial=0)]
+            whole = Stored.joined(parts).product(x, starts[-1])
+            for each, start in zip(siblings, starts):
+                self._parts[each] = emit.narrow(whole, whole.rank - 1, start, len(each.weights))
+        return self._parts[layer]
 
     def _prepared(self, x: Value, input: Input, axis: int) -> Value:
         """Before a max pool, if that joins a kernel: the builder then pools the narrow values."""

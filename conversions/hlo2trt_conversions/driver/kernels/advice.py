@@ -126,6 +126,11 @@ class Adviser:
                 "a convolution reads them as they are only if its input is quantized too. "
                 "Quantize both to int8 or to fp8, or keep its weights in half precision."
             )
+        if self._options.quantize:
+            return (
+                "the builder did not fuse them with their product. Try another type, or leave "
+                "them out with --keep-unquantized."
+            )
         if found.in_bundle:
             return (
                 "the builder fuses fewer forms of weights in the bundle. Build with "
