@@ -147,8 +147,13 @@ def smollm2(_: Path) -> list[Target]:
         decode, scoring = Path(name, "decode"), Path(name, "scoring")
         decode.write_bytes(llama.exported(checkpoint)["decode"].serialize())
         scoring.write_bytes(_scoring(checkpoint).serialize())
-        for form in ("bf16", "int8-weights", "int4-weights"):
-            options = {} if form == "bf16" else {"quantize": form}
+        int4 = {"quantize": "int4-weights"}
+        for form, options in {
+            "bf16": {},
+            "int8-weights": {"quantize": "int8-weights"},
+            "int4-weights": int4,
+            "int4-weights, but for the table": int4 | {"keep_unquantized": ["embed_tokens*"]},
+        }.items():
             step = build(decode, options | {"state": "donated"}, weights=weights)
             scorer = build(scoring, options, weights=weights)
             losses = [
