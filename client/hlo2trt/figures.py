@@ -28,6 +28,8 @@ class Digests(BaseModel):
     """Of the weights in the modules and in the weight files. None if there are none."""
     constants: str | None
     """Of those in the modules alone, which a swap keeps."""
+    scales: str | None = None
+    """Of what calibration found, if activations are quantized."""
 
 
 class Work(BaseModel):

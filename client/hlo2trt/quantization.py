@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from pydantic import BaseModel, ConfigDict, Field
 
 from hlo2trt.kernels import SourceLine
 from hlo2trt.options import Quantize
@@ -44,6 +44,11 @@ class Quantization(BaseModel):
     calibration_calls: int = 0
     """How many sets of inputs the ranges come from. 0 for saved scales, and in a dry run."""
 
+    @property
+    def distinct_layers(self) -> list[QuantizedLayer]:
+        """Weights that are used again, as by another entry, count once."""
+        return [*{(x.name, x.weights): x for x in self.layers}.values()]
+
 
 class InputScales(BaseModel):
     """Of an activation that quantized layers read."""
@@ -58,7 +63,7 @@ class InputScales(BaseModel):
     """What each channel is divided by."""
     lowest: float | None = Field(None, ge=-1e30, le=0)
     """If set, the steps run from this to `range`, and not from `-range`."""
-    means: list[FiniteFloat] | None = None
+    means: list[Annotated[float, Field(ge=-1e30, le=1e30)]] | None = None
     """Of the channels, before smoothing. A bias makes up for the weights' error at them."""
 
 

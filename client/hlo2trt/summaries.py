@@ -53,7 +53,7 @@ def worst(every: Sequence[Accuracy]) -> Accuracy:
 
 def of_quantization(quantization: Quantization | None) -> list[LayerCount]:
     layers: Iterable[tuple[str | None, str | None]] = (
-        (x.weights, x.activations) for x in (quantization.layers if quantization else ())
+        (x.weights, x.activations) for x in (quantization.distinct_layers if quantization else ())
     )
     return [
         LayerCount(weights=weights, activations=activations, layers=count)

@@ -69,8 +69,9 @@ def test_accuracy_is_the_worst_sample_of_each_entry():
 
 
 def test_only_what_differs_is_marked_and_numbers_get_ratios(bundle):
-    layer = {"name": "w", "op": "dot", "source": {}, "shape": [2, 2]}
-    layers = [QuantizedLayer(**layer, weights=type) for type in ("int4", None, "int4")]
+    layer = {"op": "dot", "source": {}, "shape": [2, 2]}
+    types = {"u": "int4", "v": None, "w": "int4"}
+    layers = [QuantizedLayer(**layer, name=name, weights=types[name]) for name in "uvwu"]
     changes = {
         "options": {"quantize": "int4-weights", "check": True},
         "quantized": summaries.of_quantization(Quantization(mode="int4-weights", layers=layers)),

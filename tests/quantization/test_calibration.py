@@ -13,7 +13,7 @@ from hlo2trt.arrays import open_npz
 from hlo2trt.errors import InvalidInputError, InvalidOptionsError
 from hlo2trt.quantization import Scales
 from tests.harness import normal
-from tests.quantization.builds import error_of, matrix, named, quantized
+from tests.quantization.builds import MOST_ERROR, error_of, matrix, named, quantized
 
 slow = pytest.mark.slow
 W, X, MANY = matrix(64, 64), normal(4, 64), normal(256, 64)
@@ -46,7 +46,7 @@ def only_input(built):
         ({"in0": X[0, 0]}, r"in0 has shape \[\]"),
         ({"in0": np.float64(X)}, "in0 must be float32, not float64"),
         ({"arr_0": X}, "arr_0 is no input. The inputs are: in0"),
-        ({"out0": X}, "in0"),
+        ({"out0": X}, "It holds no inputs. They are: in0"),
         ({"in0": np.vstack([MANY, X * np.nan])}, "in0 holds NaN"),
         ({"in0": X * np.inf}, "The input of product#0 is not finite"),
     ],
@@ -161,6 +161,53 @@ def test_saved_scales_give_the_same_engine():
     assert "other weights" in int8(scales=first.scales, function=lambda x: x @ W.T).warnings
 
 
+@slow
+def test_saved_scales_serve_a_build_that_leaves_out_the_first_reader():
+    def function(x):
+        return (x @ W) * (x @ W.T)
+
+    first = int8(named(MANY), function=function)
+    again = int8(scales=first.scales, function=function, keep_unquantized=["product#0"])
+    assert again.types == [None, "int8"] and not again.warnings
+
+
+@slow
+def test_a_manifest_tells_calibrations_apart():
+    a, b = (int8(named(x)).compiled.manifest.digests for x in (X, 5 * X))
+    assert a.weights == b.weights and a.scales != b.scales
+
+
+@slow
+@pytest.mark.parametrize(
+    ("mode", "size", "kept"), [("int8", 1e-2, False), ("int8", 1e-4, True), ("fp8", 1e-4, False)]
+)
+def test_an_input_too_small_for_its_scale_stays_half(mode, size, kept):
+    built = int8(named(MANY * size), quantize=mode)
+    assert ("too small" in (built.layers[0].kept_because or "")) == kept
+    assert error_of(built, product, X * np.float32(size)) < MOST_ERROR[mode]
+
+
+@slow
+@pytest.mark.parametrize("is_given", [False, True])
+def test_state_that_no_file_gives_gets_a_warning(is_given):
+    def function(x, total):
+        return (total + x) @ W, total + x
+
+    files = [named(X, X) if is_given else named(X)]
+    built = quantized(function, X, X, files=files, quantize="int8", state={"in1": "out1"})
+    assert ("No calibration file gives in1" in built.warnings) != is_given
+
+
+def test_a_threshold_needs_samples():
+    with pytest.raises(InvalidOptionsError, match="thresholds need samples"):
+        int8(named(X), thresholds={"*": {"min_cosine": 0.999}})
+
+
+def test_only_int8_takes_means():
+    with pytest.raises(InvalidInputError, match="only int8 takes"):
+        int8(scales=_scales("nvfp4", means=[1] * 64), quantize="nvfp4")
+
+
 def _scales(mode="int8", name="product#0", **fields):
     inputs = {name: {"weights": "", "range": 4} | fields}
     return json.dumps({"mode": mode, "inputs": inputs}).encode()
@@ -174,6 +221,7 @@ def _scales(mode="int8", name="product#0", **fields):
         (_scales(range=0), "range"),
         (_scales(range=float("nan")), "range"),
         (_scales(smoothing=[1, 2]), "give product#0 2 channels, and it has 64"),
+        (_scales(means=[1e300] * 64), "means"),
         (_scales(mode="fp8"), "for fp8, not int8"),
         (_scales(name="other"), "nothing for the input of product#0"),
     ],

@@ -140,6 +140,64 @@ def test_only_narrow_values_pass_from_the_kernel_after_one_convolution_to_the_ne
         assert written <= ({"f16"} if kernel.kind == "convolution" else {"i8", "f8"}), kernel
 
 
+@slow
+@pytest.mark.parametrize(("loud", "smoothing"), [(1, None), (10, 0), (1000, None), (1, 0.5)])
+def test_a_residual_keeps_the_channels_that_its_branch_ignores(loud, smoothing):
+    ignored = (np.arange(32) < 4)[:, None, None]
+    kernel = normal(32, 32, 3, 3) / 17 * ~ignored
+
+    def block(x):
+        x = jax.nn.relu(x)
+        return x + lax.conv(x, kernel, (1, 1), "SAME")
+
+    x = normal(8, 32, 8, 8) * np.where(ignored, loud, 1).astype("f4")
+    built = quantized(block, x, quantize="int8", smoothing=smoothing)
+    assert built.types == ["int8"] and error_of(built, block, x) < MOST_ERROR["int8"]
+
+
+@slow
+def test_one_kernel_may_be_used_with_and_without_padding():
+    kernel = normal(16, 16, 3, 3) / 12
+
+    def twice(x):
+        for padding in ("VALID", "SAME"):
+            x = lax.conv(jax.nn.relu(x), kernel, (1, 1), padding)
+        return x
+
+    built = quantized(twice, x := normal(4, 16, 8, 8), quantize="int8")
+    assert error_of(built, twice, x) < 1.5 * MOST_ERROR["int8"]
+    assert [count.layers for count in built.compiled.manifest.quantized] == [1]
+
+
+@slow
+@pytest.mark.parametrize(("rows", "warns"), [(1, False), (2048, True)])
+def test_a_build_warns_if_its_weights_save_little(rows, warns):
+    weights = matrix(2048, 1024) if rows == 1 else W
+    built = quantized(lambda x: x @ weights, normal(rows, len(weights)), quantize="int8-weights")
+    assert ("half precision may move less" in built.warnings) == warns
+
+
+def test_weights_that_a_loop_picks_get_a_warning():
+    def layers(x):
+        return lax.scan(lambda x, w: (jnp.tanh(x @ w), None), x, matrix(300, 16, 16))[0]
+
+    (warning,) = plan_of(layers, normal(2, 16), quantize="int8-weights").warnings
+    assert "picked from a stack at run time at test_layers.py" in warning
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ({"keep_unquantized": ["a"]}, "keep_unquantized has no effect without quantize."),
+        ({"quantize": "fp8", "smoothing": 0}, "smoothing has no effect with fp8."),
+        ({"quantize": "int8", "block_size": 64}, "block_size has no effect with int8."),
+        ({"quantize": "int8", "calibration_percentile": 90}, "calibration_method is percentile."),
+    ],
+)
+def test_an_option_with_no_effect_gets_a_warning(options, warning):
+    assert plan_of(product, X, **options).warnings[0].endswith(warning)
+
+
 def test_weights_alone_leave_convolutions_in_half_precision():
     plan = plan_of(_network, normal(1, 3, 8, 8), quantize="int8-weights")
     assert "no convolution for int8-weights" in plan.quantization.layers[1].kept_because

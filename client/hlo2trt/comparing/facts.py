@@ -30,7 +30,9 @@ Facts = dict[Label, Value] | str
 def digests(side: Subject) -> Facts:
     if not (found := side.manifest and side.manifest.digests):
         return side.missing
-    return {Label("module", "digest"): found.module, Label("weights", "digest"): found.weights}
+    each = {"module": found.module, "weights": found.weights}
+    each |= {"scales": found.scales} if found.scales else {}
+    return {Label(name, "digest"): digest for name, digest in each.items()}
 
 
 def target(side: Subject) -> Facts:

@@ -37,7 +37,7 @@ from hlo2trt_conversions.driver import (
 from hlo2trt_conversions.driver.digests import fingerprint
 from hlo2trt_conversions.driver.engines import Built, build_program
 from hlo2trt_conversions.driver.planning import Planned
-from hlo2trt_conversions.driver.quantizing import Quantizing
+from hlo2trt_conversions.driver.quantizing import Quantizing, cautions
 from hlo2trt_conversions.driver.reference.process import Session
 from hlo2trt_conversions.driver.source import Source, read, signature
 from hlo2trt_conversions.network import backends
@@ -191,7 +191,8 @@ def _write_kernels(
     for source, each in zip(sources, built):
         for entry, (profile, *_) in source.profiles.items():
             if report := kernels.of_build(each.planned, each.listings, source.options, profile):
-                for warning in kernels.warnings_in(report):
+                costs = cautions.of_bytes(each.report.quantization, report, entry)
+                for warning in (*kernels.warnings_in(report), *costs):
                     log.warning("%s", warning)
                     each.report.warnings.append(warning)
                 if len(names) > 1:

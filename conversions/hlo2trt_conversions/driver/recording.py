@@ -1,11 +1,13 @@
 """Adds to the manifest what `hlo2trt diff` compares. None of it may depend on source locations."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from hlo2trt import summaries
 from hlo2trt.kernels import KernelReport, file_of_kernels
 from hlo2trt.manifest import Manifest
+from hlo2trt.quantization import SCALES_FILE
 from hlo2trt.report import Check, Plan
 from hlo2trt_conversions.driver import digests
 from hlo2trt_conversions.driver.source import Source
@@ -25,3 +27,5 @@ def record(
     manifest.accuracy = summaries.of_checks(checks, entries)
     manifest.quantized = summaries.of_quantization(plan.quantization)
     manifest.digests = digests.of(source)
+    if source.asked.needs_calibration:
+        manifest.digests.scales = hashlib.sha256((folder / SCALES_FILE).read_bytes()).hexdigest()

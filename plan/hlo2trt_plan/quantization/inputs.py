@@ -9,12 +9,14 @@ from hlo2trt.quantization import InputScales
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.shapes import replaced
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import F4, F8, F16, F32, Array, DType
+from hlo2trt_plan.graph.types import F4, F8, F16, F32, I8, Array, DType
 from hlo2trt_plan.quantization.weights import LARGEST, usable
 from hlo2trt_plan.simplify import emit
 
 _LEAST_STEP_IN_F16 = 2.0**-14
 """The builder multiplies by the reciprocal, which must be finite."""
+_COARSEST = {I8: 2, F8: 256}
+"""How many times the ideal a step may be. fp8 has octaves to spare."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,19 @@ class Input:
         factors = self.scales.smoothing
         return None if factors is None else usable(1 / np.array(factors, F32), self.half)
 
+    @property
+    def _ideal_step(self) -> float:
+        lowest, largest = self.scales.lowest, self.scales.range
+        return largest / LARGEST[self.dtype] if lowest is None else (largest - lowest) / 255
+
     @cached_property
     def step(self) -> float:
-        lowest, largest = self.scales.lowest, self.scales.range
-        step = largest / LARGEST[self.dtype] if lowest is None else (largest - lowest) / 255
-        return float(
-            usable(np.array(max(step, _LEAST_STEP_IN_F16 * (self.half == F16))), self.half)
-        )
+        least = _LEAST_STEP_IN_F16 * (self.half == F16)
+        return float(usable(np.array(max(self._ideal_step, least)), self.half))
+
+    @property
+    def is_too_small(self) -> bool:
+        return self.step > _COARSEST.get(self.dtype, np.inf) * self._ideal_step
 
     @cached_property
     def shift(self) -> float:

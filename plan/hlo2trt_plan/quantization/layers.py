@@ -35,6 +35,8 @@ class Layer:
     """[outputs, inputs, window...] for a convolution, and else [batch..., outputs, inputs]."""
     kept: str | None = None
     """Why it is not quantized."""
+    shares_with_a_residual: bool = False
+    """Which then reads `x` as it is rounded for this layer."""
 
     @property
     def is_convolution(self) -> bool:
@@ -120,6 +122,23 @@ class Finder:
         return f"keep_unquantized names {found[0]}" if found else None
 
 
+def is_residual(op: Op) -> bool:
+    return op.is_a(o.Add) and any(x.made_by(o.Convolving) for x in op.operands)
+
+
+def picks_its_weights(op: Op) -> bool:
+    """Whether it multiplies by one of a constant stack of matrices, as in a loop over layers."""
+
+    def is_picked(x: Value) -> bool:
+        while step := x.made_by(o.Move, o.Convert, o.Gather):
+            x = step.operands[0]
+            if step.is_a(o.Gather) and x.array is not None:
+                return x.rank > 2 and x.dtype.kind not in "biu" and x.dtype.itemsize > 1
+        return False
+
+    return op.is_a(o.MatMul, o.Convolving) and any(map(is_picked, op.operands[:2]))
+
+
 def block_size(layer: Layer, options: Options) -> int | None:
     """The builder fuses int4 only if a row has several blocks."""
     depth, most = layer.weights.shape[-1], options.block_size or _DEFAULT_BLOCK
@@ -139,7 +158,8 @@ def _array(x: Value) -> Array | None:
 def _obstacle(layer: Layer, options: Options) -> str | None:
     kind, mode, weights = layer.op.kind, options.quantize, layer.weights
     if weights.dtype not in HALVES:
-        return f"it is in {MLIR_NAME[weights.dtype]}, not in half precision"
+        remedy = "; give --fp16 or --bf16" * (options.precision == "fp32")
+        return f"it is in {MLIR_NAME[weights.dtype]}, not in half precision{remedy}"
     if isinstance(kind, o.Convolving):
         if mode not in ("int8", "fp8"):
             return f"the builder has no convolution for {mode}; use int8 or fp8"

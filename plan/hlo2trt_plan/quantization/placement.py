@@ -13,7 +13,7 @@ from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.quantization.forms import Stored
 from hlo2trt_plan.quantization.inputs import Input
-from hlo2trt_plan.quantization.layers import Layer
+from hlo2trt_plan.quantization.layers import Layer, is_residual
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.simplify.driver import Rebuild
@@ -26,7 +26,7 @@ class Placement(Rebuild):
         self._uses = use_counts(graph.body)
         self._narrow_uses = Counter(layer.x for layer, (_, input) in chosen.items() if input)
         self._narrow_uses.update(
-            x for op in graph.body.walk() if _is_residual(op) for x in op.operands
+            x for op in graph.body.walk() if is_residual(op) for x in op.operands
         )
         self._images = {
             layer.x: input for layer, (_, input) in chosen.items() if input and layer.is_convolution
@@ -49,7 +49,7 @@ class Placement(Rebuild):
         if op.is_a(o.Gather) and (stored := self._tied(op)):
             builder.depart("The table is quantized, with the product that shares it.")
             return [stored.rows(self.read(op.operands[1]))]
-        if _is_residual(op):
+        if is_residual(op):
             return [emit.op(op.kind, *map(self._residual, op.operands))]
         return super().op(op)
 
@@ -113,10 +113,6 @@ class Placement(Rebuild):
                     if np.array_equal(table, layer.weights):
                         return stored
         return None
-
-
-def _is_residual(op: Op) -> bool:
-    return op.is_a(o.Add) and any(x.made_by(o.Convolving) for x in op.operands)
 
 
 class Probing(Rebuild):

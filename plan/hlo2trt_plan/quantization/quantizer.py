@@ -3,18 +3,19 @@
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from hlo2trt.errors import InvalidInputError
 from hlo2trt.kernels import SourceLine
 from hlo2trt.options import Options
 from hlo2trt.quantization import InputScales, QuantizedLayer
-from hlo2trt_plan.graph.ssa import Value
+from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import F4, F8, I4, I8
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.quantization.forms import TYPES, Stored
 from hlo2trt_plan.quantization.inputs import Input
-from hlo2trt_plan.quantization.layers import Finder, Layer
+from hlo2trt_plan.quantization.layers import Finder, Layer, is_residual, picks_its_weights
 from hlo2trt_plan.quantization.placement import Placement, Probing
 from hlo2trt_plan.simplify.driver import BASIC
 
@@ -22,7 +23,9 @@ _TYPE_NAMES = {I8: "int8", I4: "int4", F8: "fp8", F4: "nvfp4"}
 
 
 class Quantizer:
-    """An input is named after the first layer that reads it, so entries share their scales."""
+    """An input is named after the first layer that reads it, quantized or not, so that entries
+    and builds can share their scales.
+    """
 
     def __init__(self, programs: Sequence[Program], options: Options, limits: Limits) -> None:
         self.programs, self._options, self._limits = programs, options, limits
@@ -33,12 +36,21 @@ class Quantizer:
             f"keep_unquantized names {entry[:200]}, which is no layer, nor its op or line."
             for entry in finder.unused
         ]
-        self.readers = defaultdict[str, dict[str, Layer]](dict)
+        ops = [op for each in programs for op in each.graph.body.walk()]
+        self.picking = [*filter(picks_its_weights, ops)]
+        self.warnings += map(_left_in_a_stack, self.picking[:1])
+        residuals = {x for op in filter(is_residual, ops) for x in op.operands}
+        self.readers = defaultdict[str, list[Layer]](list)
         """Of each input that is to be quantized."""
+        self.digests: dict[str, str] = {}
+        """Of the weights that each input is named after."""
         self._input_names: dict[tuple[Value, int], str] = {}
-        for layer in self._candidates if options.needs_calibration else ():
+        for layer in chain(*self.layers) if options.needs_calibration else ():
+            layer.shares_with_a_residual = layer.is_convolution and layer.x in residuals
             self._input_names.setdefault((layer.x, layer.channel_axis), layer.name)
-            self.readers[self.input_of(layer)].setdefault(layer.name, layer)
+            self.digests[layer.name] = layer.digest
+            if not layer.kept:
+                self.readers[self.input_of(layer)].append(layer)
         self._inputs: dict[str, Input] = {}
         self._stored: dict[tuple[str, str], Stored] = {}
 
@@ -82,6 +94,8 @@ class Quantizer:
             if found.lowest is not None and (layer.pads or self._options.quantize != "int8"):
                 raise InvalidInputError(f"The scales shift the input of {name}, which cannot be.")
             self._inputs[name] = Input(TYPES[self._options.quantize or ""], layer.x.dtype, found)
+            if self._inputs[name].is_too_small:
+                layer.kept = f"its input, up to {found.range:.1g}, is too small for a scale in f16"
 
     def quantized(self, index: int, names: Container[str]) -> Program:
         """One program, with the layers of those names quantized."""
@@ -115,7 +129,14 @@ class Quantizer:
         input = self._inputs.get(name := self.input_of(layer))
         key = layer.name, name
         if key not in self._stored:
-            self._stored[key] = Stored(
-                layer, input, self.readers.get(name, {}).values(), self._options
-            )
+            self._stored[key] = Stored(layer, input, self.readers.get(name, ()), self._options)
         return self._stored[key]
+
+
+def _left_in_a_stack(op: Op) -> str:
+    source = SourceLine(file=op.origin.file, line=op.origin.line)
+    at = f" at {source.short}" if source.line else ""
+    return (
+        f"Weights that are picked from a stack at run time{at} are not quantized. "
+        "If that is a loop over layers, unroll it."
+    )

@@ -26,11 +26,11 @@ _FLOAT_ROOM = 2
 
 
 def input_scales(
-    halves: Sequence[Histogram], readers: Sequence[Layer], options: Options
+    halves: Sequence[Histogram], readers: Sequence[Layer], digest: str, options: Options
 ) -> InputScales:
     """Each of the one or two halves has a value that is not 0."""
     peaks, factors, share = np.max([x.peaks for x in halves], 0), None, float(_FLOAT_ROOM)
-    found = InputScales(weights=readers[0].digest, range=1)
+    found = InputScales(weights=digest, range=1)
     if options.quantize == "int8":
         costs, can_shift = _Costs(readers), all(_can_shift(x, options) for x in readers)
         tried = _STRENGTHS if len(halves) == 2 else [0]
@@ -83,7 +83,7 @@ class _Costs:
 
     def __init__(self, readers: Sequence[Layer]) -> None:
         self._tops, energies, peaks = list[tuple[Array, float]](), [], []
-        for layer in readers:
+        for layer in {x.name: x for x in readers}.values():
             sizes = np.abs(layer.by_channel.astype(F32))
             sizes /= sizes.max() or 1
             squares = np.square(sizes).sum((1, 3)).ravel()
@@ -91,6 +91,9 @@ class _Costs:
             self._tops.append((tops := sizes.max(3), sizes.shape[3] / total))
             of_outputs = tops.max(2, keepdims=True)  # each output has a scale of its own
             peaks.append((tops / np.where(of_outputs > 0, of_outputs, 1)).max(1).ravel())
+        if any(x.shares_with_a_residual for x in readers):  # it reads every channel alike
+            energies.append(np.full_like(energies[0], 1 / len(energies[0])))
+            peaks.append(np.ones_like(peaks[0]))
         self._energies, self._weights = np.sum(energies, 0), np.max(peaks, 0)
 
     def smoothing(self, peaks: Array, strength: float) -> Array:

@@ -29,7 +29,8 @@ def as_lines(found: Quantization | None, verbose: bool) -> Iterator[str]:
 
 
 def _counts(found: Quantization) -> str:
-    types, count = Counter(_types(x) for x in found.layers if x.weights), len(found.layers)
+    layers = found.distinct_layers
+    types, count = Counter(_types(x) for x in layers if x.weights), len(layers)
     text = f"Quantized {types.total()} of {count} layer{'s' * (count > 1)}"
     text += ": " * bool(types) + ", ".join(f"{n} with {kind}" for kind, n in types.most_common())
     if calls := found.calibration_calls:

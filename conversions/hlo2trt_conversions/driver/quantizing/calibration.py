@@ -51,7 +51,9 @@ class Calibration:
     def _add(self, layer: Layer, array: Array) -> None:
         values = np.moveaxis(array.astype(F32), layer.channel_axis, -1)
         if not np.isfinite(values).all():
-            remedy = " If f16 is too narrow for it, build with --bf16." * (array.dtype == F16)
+            remedy = " If the file has no infinity, f16 is too narrow: use --bf16." * (
+                array.dtype == F16
+            )
             cause = layer.op.origin.cause(f"The input of {layer.name} is not finite.{remedy}")
             raise InvalidInputError.because(cause)
         halves = self.seen.setdefault(self._quantizer.input_of(layer), {})

@@ -56,6 +56,18 @@ def _fit(source: Source, arrays: Mapping[str, StoredArray]) -> tuple[bool, int]:
     )
 
 
+def warnings_of_state(source: Source, files: Sequence[File]) -> list[str]:
+    initial = checking.with_state(source, {}).keys() if files else set[str]()
+    for file in files:
+        with open_npz(file.path, source.limits.decompressed_bytes) as arrays:
+            initial -= checking.without_entry(source, arrays).keys()
+    return [
+        f"No calibration file gives {name}, so each call began with its initial value. "
+        "Larger activations from later state will be clipped: put real state in the files."
+        for name in sorted(initial)[:1]
+    ]
+
+
 def calls(source: Source, program: Program, file: File) -> Iterator[checking.Arrays]:
     """Each has been held to the signature, and has no NaN."""
     entry = (manifest := checking.signature_of(source, program)).entry()
@@ -63,6 +75,8 @@ def calls(source: Source, program: Program, file: File) -> Iterator[checking.Arr
     with file.blamed(), open_npz(file.path, source.limits.decompressed_bytes) as given:
         arrays = checking.without_entry(source, given)
         arrays = {name: x for name, x in arrays.items() if name not in program.output_names}
+        if not arrays:
+            raise InvalidInputError(f"It holds no inputs. They are: {', '.join([*specs][:16])}.")
         if unknown := arrays.keys() - specs.keys():
             raise InvalidInputError(
                 f"{min(unknown)[:200]} is no input. The inputs are: {', '.join([*specs][:16])}."

@@ -9,7 +9,7 @@ from pathlib import Path
 from hlo2trt.errors import InvalidOptionsError
 from hlo2trt.quantization import SCALES_FILE, Quantization, QuantizedLayer, Scales
 from hlo2trt_conversions.driver import checking, measuring
-from hlo2trt_conversions.driver.quantizing import data, scales
+from hlo2trt_conversions.driver.quantizing import cautions, data, scales
 from hlo2trt_conversions.driver.quantizing.budget import Budget, Outcome
 from hlo2trt_conversions.driver.quantizing.calibration import Calibration
 from hlo2trt_conversions.driver.reference.process import Session
@@ -43,6 +43,8 @@ class Quantizing:
         self._on_stage, self._on_progress = on_stage, on_progress
         if folder:
             _require_fitting_data(source, has_files=bool(calibration), has_scales=bool(saved))
+            if source.asked.needs_calibration and checking.has_limits(source.asked):
+                _require_samples(self._samples)
         self._files = data.routed(source, [data.File(*each) for each in calibration])
         self._saved = scales.read(saved, self._options) if saved else None
         self._peak, self._calls = 0.0, 0
@@ -67,20 +69,23 @@ class Quantizing:
         return [of(source, own, files) if own or files else None for source, own, files in each]
 
     def __call__(self, programs: list[Program]) -> list[Program]:
+        warnings = cautions.of_options(self._options, has_scales=bool(self._saved))
         if not (mode := self._options.quantize):
-            return programs
+            return [replace(program, warnings=warnings) for program in programs]
         sources = self._source.every
         for source, program, own in zip(sources, programs, self._samples):
             checking.screen(source, program, own)
         quantizer = Quantizer(programs, self._options, self._source.limits)
-        warnings = [*quantizer.warnings]
+        warnings += quantizer.warnings
         if self._options.needs_calibration:
             warnings += self._take_scales(quantizer)
         outcome = self._budget(quantizer)
         self.holds, names = outcome.holds, {*quantizer.names} - {*outcome.kept}
         layers = [*self._described(quantizer, outcome)]
         report = Quantization(mode=mode, layers=layers, calibration_calls=self._calls)
-        warnings += [_why_nothing(layers)] * (not names)
+        warnings += [cautions.why_nothing(layers)] * (
+            not names and bool(layers or not quantizer.picking)
+        )
         return [
             _finished(quantizer.quantized(index, names), source, report, warnings)
             for index, source in enumerate(sources)
@@ -94,6 +99,8 @@ class Quantizing:
         elif self._folder:
             found = scales.calibrated(quantizer, self._calibrate(quantizer).seen, self._options)
             found.peak = self._peak
+            for source, files in zip(self._source.every, self._files):
+                warnings += data.warnings_of_state(source, files)
         else:
             found = scales.assumed(quantizer, self._options)
         if self._folder:
@@ -168,13 +175,12 @@ def _require_fitting_data(source: Source, *, has_files: bool, has_scales: bool) 
         raise InvalidOptionsError("A plugin cannot be simulated, so its build cannot calibrate.")
 
 
-def _why_nothing(layers: Sequence[QuantizedLayer]) -> str:
-    if not layers:
-        return (
-            "Nothing was quantized: no product or convolution has float constants for weights. "
-            "If they are arguments, bind them with --weights."
+def _require_samples(samples: Sequence[checking.Loaders]) -> None:
+    if not any(samples):
+        raise InvalidOptionsError(
+            "Random inputs say little of a calibrated model, so its thresholds need samples: "
+            "give --sample files of real inputs."
         )
-    return f"Nothing was quantized. {layers[0].name} is not, because {layers[0].kept_because}."
 
 
 def _finished(

@@ -24,7 +24,7 @@ def calibrated(
         if name not in seen:
             scales.left_out[name] = "no call of the calibration reached it in an engine"
         elif halves := [half for half in seen[name].values() if half.peaks.any()]:
-            scales.inputs[name] = input_scales(halves, [*readers.values()], options)
+            scales.inputs[name] = input_scales(halves, readers, quantizer.digests[name], options)
         else:
             scales.left_out[name] = "its input was zero throughout the calibration"
     if seen and not scales.inputs:
@@ -50,6 +50,8 @@ def read(path: Path, options: Options) -> Scales:
         raise InvalidInputError(f"The scales are not what --save-scales writes: {fault}.") from None
     if scales.mode != options.quantize:
         raise InvalidInputError(f"The scales are for {scales.mode}, not {options.quantize}.")
+    if scales.mode != "int8" and any(x.smoothing or x.means for x in scales.inputs.values()):
+        raise InvalidInputError("The scales have smoothing or means, which only int8 takes.")
     return scales
 
 
@@ -61,12 +63,8 @@ def warnings(quantizer: Quantizer, scales: Scales) -> list[str]:
             f"The scales have nothing for the input of {missing[0]}. They are of another model, "
             "or of a build that left that layer out."
         )
-    changed = [
-        name
-        for name, readers in names.items()
-        if name in scales.inputs
-        and scales.inputs[name].weights not in (x.digest for x in readers.values())
-    ]
+    given = {name: scales.inputs[name] for name in names if name in scales.inputs}
+    changed = [name for name, x in given.items() if x.weights != quantizer.digests[name]]
     more = f" and {len(changed) - 1} more" * (len(changed) > 1)
     return [
         f"The scales were calibrated with other weights of {name}{more}. Calibrate again."

@@ -18,7 +18,9 @@ export function quantizationCard(found, scalesUrl) {
     const why = h("p", "The module has no product or convolution by a constant.");
     return card("Quantization", empty("Nothing was quantized", why));
   }
-  const quantized = layers.filter((layer) => layer.weights);
+  // Weights that are used again, as by another entry, count once.
+  const distinct = [...new Map(layers.map((x) => [`${x.name} ${x.weights}`, x])).values()];
+  const quantized = distinct.filter((layer) => layer.weights);
   const measured = Object.keys(ERRORS).filter((key) => layers.some((layer) => layer[key] != null));
   return card(
     "Quantization",
@@ -28,7 +30,7 @@ export function quantizationCard(found, scalesUrl) {
       "p.chips",
       h(
         "span",
-        `Quantized ${format.number(quantized.length)} of ${format.count(layers.length, "layer")}.`,
+        `Quantized ${format.number(quantized.length)} of ${format.count(distinct.length, "layer")}.`,
       ),
       [...Map.groupBy(quantized, types)].map(([name, alike]) =>
         h("span.chip.accent", `${name} ×${format.number(alike.length)}`),
