@@ -123,6 +123,9 @@ def test_spellings(name):
     )()
 
 
+HALVED = changed(np.full(Q.shape, 127, i8), slice(32), -128)
+
+
 def by(weights, x=X, **how):
     return case(lambda x: x @ weights(), x, **how)
 
@@ -201,6 +204,24 @@ test_weights = table(
         "sums of blocks beyond f16": by(
             lambda: wide(Q, f16) * S.astype(f16) + 4000,
             X.astype(f16) / 64,
+            reads="i8",
+            departs=[ZEROS],
+        ),
+        "an operand beyond f16 once centred": by(
+            lambda: (wide(Q, f16) - 40) * (S / 99).astype(f16),
+            changed(np.full(ROW.shape, -3e4, f16), (0, 0), 6e4),
+            reads="i8",
+            departs=[ZEROS],
+        ),
+        "a mean whose share is beyond f16": by(
+            lambda: (wide(HALVED, f16) + 128) * f16(1 / 256),
+            changed(np.full(ROW.shape, 1e3, f16), (0, slice(32)), 4e3),
+            reads="i8",
+            departs=[ZEROS],
+        ),
+        "a share beyond any headroom": by(
+            lambda: wide(HALVED, f16) + 128,
+            changed(np.full(ROW.shape, 1, f16), (0, slice(32)), 300),
             reads="i8",
             departs=[ZEROS],
         ),
@@ -290,6 +311,14 @@ test_scales_after = table(
         "too small to move": case(
             lambda x: x @ wide(wide(Q) / 512, fp8).astype(f16) * (S * 1e-5).astype(f16),
             X.astype(f16) * 999,
+            reads="f8",
+        ),
+        "too small for an f16 product": case(
+            lambda x: x @ wide(Q) * (S * 1e-7), X, reads="i8", rounding=2e-3, precision="fp16"
+        ),
+        "too small for these codes": case(
+            lambda x: x @ wide((NIBBLES / 512).astype(fp8), f16) * (S / 200).astype(f16),
+            (X * 9000).astype(f16),
             reads="f8",
         ),
         "a second scale": case(lambda x: x @ (wide(Q) * S) * S, X, reads="i8"),
@@ -451,6 +480,9 @@ test_operands = table(
             reads="i8 i8",
             shapes=["n, _", "n, _"],
             dims={"n": "1:3:8"},
+        ),
+        "scales at both ends of f32": case(
+            lambda x, s: (wide(x) * s) @ (wide(Q) * (S * 1e36)), CODES, X[:, :1] * 1e-30, reads="i8"
         ),
         "a negative scale": case(lambda x: (wide(x) * -0.5) @ matrix(), CODES, reads="i8 i8"),
         "a scale for each input": case(

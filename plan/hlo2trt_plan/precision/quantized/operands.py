@@ -19,6 +19,8 @@ from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.sizes.expressions import bounds, static
 
 _LARGEST_ZERO = 256
+_LARGEST_SCALE = 2.0**64
+"""Sums stay within f32 until the other operand's scale is applied."""
 _ONE = np.ones((1, 1))
 
 
@@ -38,6 +40,8 @@ class Operands:
     def are_usable(self) -> bool:
         x = self.x
         if x.bias or not all(map(self._is_outside_the_sum, x.terms.values())):
+            return False
+        if self.matrix and self.matrix.scales.max() > _LARGEST_SCALE:
             return False
         if F8 in (x.codes.dtype, self.codes.dtype):
             return x.codes.dtype == self.codes.dtype and not x.zero

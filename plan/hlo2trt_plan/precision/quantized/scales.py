@@ -9,9 +9,9 @@ import numpy as np
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.patterns import made, value
 from hlo2trt_plan.graph.ssa import Op, Value
-from hlo2trt_plan.graph.types import F32
-from hlo2trt_plan.precision.quantized.affine import FLOATS, affine, is_large, is_unscaled
-from hlo2trt_plan.precision.quantized.unpacking import ops_behind
+from hlo2trt_plan.graph.types import F16, F32, DType
+from hlo2trt_plan.precision.quantized.affine import FLOATS, Affine, affine, is_large
+from hlo2trt_plan.precision.quantized.unpacking import evaluated, ops_behind
 from hlo2trt_plan.simplify import emit
 from hlo2trt_plan.simplify.builder import active
 from hlo2trt_plan.simplify.rules import Rules
@@ -28,12 +28,12 @@ def rules(*, to_f16: bool) -> Rules:
             return False
         if c.type.size != c.shape[-1] or not is_large(w):
             return False
-        if c.array is None:
-            if not (to_f16 and y.dtype == F32 and ops_behind(c, o.Weight)):
-                return False
-        elif not _scales_safely(c):
+        if not (bare := affine(w)) or bare.scale or bare.bias or affine(x):
             return False
-        return is_unscaled(w) and not affine(x)
+        rounds = to_f16 and y.dtype == F32
+        if c.array is None:
+            return rounds and bool(ops_behind(c, o.Weight))
+        return _scales_safely(c) and _keeps_digits(bare, c, F16 if rounds else y.dtype)
 
     @found.rewrites(_y * value("c"), when=is_for_each_column)
     def before_the_product(y: Value, x: Value, w: Value, c: Value) -> Value:
@@ -51,3 +51,12 @@ def _scales_safely(c: Value) -> bool:
     """Whether no scaled weight overflows, and no whole code underflows."""
     sizes, least = abs(np.asarray(c.array, F32)), ml_dtypes.finfo(c.dtype).smallest_normal
     return bool(((sizes <= 1) & ((sizes >= least) | (sizes == 0))).all())
+
+
+def _keeps_digits(bare: Affine, c: Value, dtype: DType) -> bool:
+    """Whether each output's largest weight stays a normal number. Unknown codes span int8."""
+    peaks = np.asarray(127.0)
+    if (codes := evaluated(bare.codes)) is not None:
+        peaks = abs(codes.astype(F32)).max(-2, keepdims=True)
+    sizes = peaks * abs(np.asarray(c.array, F32))
+    return bool(((sizes >= float(ml_dtypes.finfo(dtype).smallest_normal)) | (sizes == 0)).all())

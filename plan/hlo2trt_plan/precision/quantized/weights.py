@@ -1,12 +1,14 @@
 """Products of floats and quantized weights. See "What the builder fuses" in the architecture."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 
 from hlo2trt.recipes import fits
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import F32, I4, MLIR_NAME, Array, DType
+from hlo2trt_plan.graph.types import F16, F32, I4, MLIR_NAME, Array, DType
 from hlo2trt_plan.precision.quantized.affine import Affine
 from hlo2trt_plan.precision.quantized.matrices import Matrix
 from hlo2trt_plan.precision.quantized.unpacking import evaluated
@@ -17,6 +19,8 @@ from hlo2trt_plan.sizes.expressions import bounds
 _BLOCK_SIZES = 128, 64, 32, 16
 _LEAST_BLOCK_FOR_EACH_ROW = 16
 """With more rows, the blocks' sums would take much of what the weights save."""
+_MOST_HEADROOM = 64
+"""With more, ordinary operands would be subnormal in f16."""
 _STEP = 2.0**-14
 """Stands in for scales that follow the product. No normal f16 is less, so no new sum overflows."""
 _STEPPED = "The scales follow the product, whose sums are rounded at 2^-14 times the codes' own."
@@ -28,7 +32,13 @@ def product(x: Value, matrix: Matrix) -> Value | None:
         return _of_codes(x, matrix)
     # Offsets add nothing to a product with blocks whose mean is 0, so no large terms cancel.
     width = matrix.codes.shape[1] // matrix.blocks
-    blocks = emit.reshape(emit.convert(x, F32), (*x.shape[:-1], matrix.blocks, width))
+    sums = (matrix.block_means().T * width).astype(F32)
+    headroom = _headroom(sums) if x.dtype == F16 else 1
+    if headroom > _MOST_HEADROOM:
+        found = product(emit.convert(x, F32), matrix)
+        return found and emit.convert(found, x.dtype)
+    shrunk = emit.convert(x, F32) * (1 / headroom)
+    blocks = emit.reshape(shrunk, (*x.shape[:-1], matrix.blocks, width))
     means = emit.op(o.Mean((x.rank,)), blocks)
     centred = emit.reshape(emit.convert(blocks - means, x.dtype), x.shape)
     if not (found := _of_codes(centred, matrix)):
@@ -37,12 +47,17 @@ def product(x: Value, matrix: Matrix) -> Value | None:
         "TensorRT has no zero points, so each block's mean is multiplied apart from the rest. "
         "That rounds differently, and an infinite operand gives NaN."
     )
-    sums = (matrix.block_means().T * width).astype(F32)
     dtype = x.dtype if fits(sums, x.dtype) else F32
     means = emit.reshape(emit.convert(means, dtype), (*x.shape[:-1], matrix.blocks))
     right = emit.with_rank(emit.constant(sums.astype(dtype)), x.rank)
     rest = means * right if matrix.blocks == 1 else emit.matmul(means, right)
-    return found + emit.convert(rest, x.dtype)
+    return (found + emit.convert(rest, x.dtype)) * headroom
+
+
+def _headroom(sums: Array) -> float:
+    """A power of two. Divided by it, neither part overflows unless the operand or result does."""
+    most = 1 + float(abs(sums).sum(0).max())
+    return 2.0 ** math.ceil(math.log2(min(max(most, 2), 2 * _MOST_HEADROOM)))
 
 
 def _of_codes(x: Value, matrix: Matrix) -> Value | None:
