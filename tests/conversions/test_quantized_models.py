@@ -245,6 +245,13 @@ def test_plain_weights_get_no_warning():
     assert not build(read(as_text(lambda x: gated(PLAIN, stored, x), x))).plan.warnings
 
 
+@slow
+def test_wide_integers_that_stay_integers_get_no_warning():
+    numbers = small(80, 80, high=9999)
+    built = assert_matches_xla(lambda x: (jnp.asarray(numbers)[x[0]], x @ numbers), small(2, 80))
+    assert not warnings_of(built.plan)
+
+
 class NoLayers:
     num_layers = 0
 

@@ -51,7 +51,8 @@ def expanded(program: Program, ops: Mapping[Launch, Sequence[Op]]) -> Iterator[E
 def _codes_of(op: Op, stored: set[Value]) -> list[Value]:
     """The large matrices of integers or small floats behind an operand that is made of weights."""
     operands = op.operands[: 1 if op.is_a(o.Gather) else 2]
-    return [x for operand in operands for x in _weights_behind(operand, stored) if _is_codes(x)]
+    weights = (x for operand in operands for x in _weights_behind(operand, stored))
+    return [x for x in weights if _is_codes(x, become_floats=not is_integer(op.result.dtype))]
 
 
 def _weights_behind(x: Value, stored: set[Value]) -> list[Value]:
@@ -67,10 +68,12 @@ def _weights_behind(x: Value, stored: set[Value]) -> list[Value]:
     return [x for x in seen if x.array is not None or x in stored]
 
 
-def _is_codes(x: Value) -> bool:
+def _is_codes(x: Value, *, become_floats: bool) -> bool:
+    """Wide integers that stay integers are just that."""
     size = bounds(x.type.size).hi
     is_narrow = is_small_float(x.dtype) or (is_integer(x.dtype) and x.dtype.itemsize == 1)
-    return size > SMALL and (is_narrow or (is_integer(x.dtype) and size not in x.shape))
+    may_hold_codes = become_floats and is_integer(x.dtype) and size not in x.shape
+    return size > SMALL and (is_narrow or may_hold_codes)
 
 
 def _codes_read(launch: Launch, writers: Mapping[str, Launch]) -> list[Buffer]:
