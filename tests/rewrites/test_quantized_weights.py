@@ -209,6 +209,16 @@ def test_weights_to_be_refitted_keep_their_form(option):
     assert "stablehlo.subtract" in [op.name for op in ops]
 
 
+@pytest.mark.parametrize(
+    ("options", "moves"), [({}, True), ({"refit": True}, False), ({"refit": True} | HALF, True)]
+)
+def test_a_scale_to_be_refitted_moves_only_to_keep_sums_within_f16(options, moves):
+    source = read(as_text(lambda x: (x @ wide(Q)) * S, X), **options)
+    ops = optimise(source.module, source.options).graph.body.ops
+    names = [op.name.split(".")[1] for op in ops]
+    assert ("multiply" not in names[names.index("dot_general") :]) == moves
+
+
 @pytest.mark.parametrize(("factor", "is_folded"), [(1, False), (3, True)])
 def test_only_integers_that_may_be_codes_are_kept_from_folding(factor, is_folded):
     text = as_text(lambda x: x + wide(Q.astype(i32) * factor), normal(*Q.shape))

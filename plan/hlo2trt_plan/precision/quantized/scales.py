@@ -19,8 +19,11 @@ from hlo2trt_plan.simplify.rules import Rules
 _y = made(o.MatMul(), value("x"), value("w")).named("y")
 
 
-def rules(*, to_f16: bool) -> Rules:
-    """With `to_f16`, f32 products will be rounded to it."""
+def rules(*, to_f16: bool, refittable: bool) -> Rules:
+    """With `to_f16`, f32 products will be rounded to it.
+
+    Nothing can be proved of a scale that may be replaced, so it moves only for that rounding.
+    """
     found = Rules()
 
     def is_for_each_column(op: Op, y: Value, x: Value, w: Value, c: Value) -> bool:
@@ -33,6 +36,8 @@ def rules(*, to_f16: bool) -> Rules:
         rounds = to_f16 and y.dtype == F32
         if c.array is None:
             return rounds and bool(ops_behind(c, o.Weight))
+        if refittable and not rounds:
+            return False
         return _scales_safely(c) and _keeps_digits(bare, c, F16 if rounds else y.dtype)
 
     @found.rewrites(_y * value("c"), when=is_for_each_column)
