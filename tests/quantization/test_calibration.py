@@ -143,6 +143,34 @@ def test_a_bias_makes_up_for_the_weights_mean_error():
 
 
 @slow
+@pytest.mark.parametrize(("precision", "depth"), [("fp16", 4096), ("bf16", 256)])
+def test_no_shift_whose_share_would_swamp_the_result(precision, depth):
+    """As in a classifier, whose inputs are mostly 0 and whose weights are mostly of one sign."""
+    sparse = np.maximum(normal(64, depth) - 2.5, 0)
+
+    def function(x):
+        return x @ (matrix(depth, 32) - depth**-0.5)
+
+    built = quantized(
+        function, sparse[:4], files=[named(sparse)], quantize="int8", precision=precision
+    )
+    assert only_input(built).lowest is None
+    assert error_of(built, function, sparse[:4]) < MOST_ERROR["int8"]
+
+
+@slow
+def test_a_bias_makes_up_for_the_mean_error_of_an_fp8_kernel():
+    images, kernel = normal(2, 64, 8, 8) * 4 + 20, W.reshape(64, 64, 1, 1)
+
+    def function(x):
+        return lax.conv(x, kernel, (1, 1), "VALID")
+
+    built = quantized(function, images, quantize="fp8")
+    errors = (built(images) - function(images)).mean((0, 2, 3))
+    assert np.abs(errors).mean() < 0.1  # it would be 0.4
+
+
+@slow
 def test_a_layer_that_calibration_never_reaches_stays_half():
     def function(x):
         return lax.cond(x[0, 0] > 99, lambda: x @ W.T, lambda: x @ W)
@@ -203,9 +231,10 @@ def test_a_threshold_needs_samples():
         int8(named(X), thresholds={"*": {"min_cosine": 0.999}})
 
 
-def test_only_int8_takes_means():
-    with pytest.raises(InvalidInputError, match="only int8 takes"):
-        int8(scales=_scales("nvfp4", means=[1] * 64), quantize="nvfp4")
+@pytest.mark.parametrize(("mode", "field"), [("nvfp4", "means"), ("fp8", "smoothing")])
+def test_scales_have_only_what_their_type_takes(mode, field):
+    with pytest.raises(InvalidInputError, match=f"The scales have {field}, which"):
+        int8(scales=_scales(mode, **{field: [1] * 64}), quantize=mode)
 
 
 def _scales(mode="int8", name="product#0", **fields):

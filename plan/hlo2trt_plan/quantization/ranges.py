@@ -6,6 +6,7 @@ room, where a fit to all the data would clip it on the next input.
 
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
 from hlo2trt.options import Options
@@ -23,6 +24,8 @@ _FAINTEST = 1 / 256
 """A channel that calibration found quieter than this share of the loudest may yet speak."""
 _FLOAT_ROOM = 2
 """A float type loses nothing by a larger range, and other inputs will go further."""
+_SHARE_NOISE = 3 * 0.045
+"""A shift's share of a result is rounded as a sum, scaled and as a bias. In squared epsilons."""
 
 
 def input_scales(
@@ -30,16 +33,18 @@ def input_scales(
 ) -> InputScales:
     """Each of the one or two halves has a value that is not 0."""
     peaks, factors, share = np.max([x.peaks for x in halves], 0), None, float(_FLOAT_ROOM)
-    found = InputScales(weights=digest, range=1)
+    found, shifts = InputScales(weights=digest, range=1), False
     if options.quantize == "int8":
         costs, can_shift = _Costs(readers), all(_can_shift(x, options) for x in readers)
         tried = _STRENGTHS if len(halves) == 2 else [0]
         strengths = tried if options.smoothing is None else [options.smoothing]
         strengths = strengths if all(_is_free(x, options) for x in readers) else [0]
         errors = np.array([costs.of_halves(halves, x, can_shift) for x in strengths])
-        best, end = np.unravel_index(errors.argmin(), errors.shape)
+        best, shifted, end = np.unravel_index(errors.argmin(), errors.shape)
         factors, share = costs.smoothing(peaks, strengths[best]), _ENDS[end]
-        found.smoothing = factors.tolist() if strengths[best] else None
+        found.smoothing, shifts = factors.tolist() if strengths[best] else None, bool(shifted)
+    # In a product that has no bias, a correction would cost fp8 its single kernel.
+    if options.quantize == "int8" or all(x.is_convolution for x in readers):
         rows = sum(x.rows for x in halves)
         found.means = np.sum([x.sums / rows for x in halves], 0).tolist()
     factors = np.ones_like(peaks) if factors is None else factors
@@ -49,7 +54,7 @@ def input_scales(
     elif options.calibration_method == "least-error":
         largest = share * peak
     found.range = float(np.clip(largest, 1e-30, 1e30))
-    if options.quantize == "int8" and can_shift:
+    if shifts:
         found.lowest = _lowest(halves, factors, found.range, max(largest / peak, 1))
     return found
 
@@ -83,12 +88,16 @@ class _Costs:
 
     def __init__(self, readers: Sequence[Layer]) -> None:
         self._tops, energies, peaks = list[tuple[Array, float]](), [], []
+        self._sums = list[tuple[Array, float]]()
         for layer in {x.name: x for x in readers}.values():
-            sizes = np.abs(layer.by_channel.astype(F32))
-            sizes /= sizes.max() or 1
+            signed = layer.by_channel.astype(F32)
+            signed /= np.abs(signed).max() or 1
+            sizes = np.abs(signed)
             squares = np.square(sizes).sum((1, 3)).ravel()
             energies.append(squares / (total := float(squares.sum()) or 1))
             self._tops.append((tops := sizes.max(3), sizes.shape[3] / total))
+            epsilon = float(ml_dtypes.finfo(layer.weights.dtype).eps)
+            self._sums.append((signed.sum(3), _SHARE_NOISE * epsilon**2 / total))
             of_outputs = tops.max(2, keepdims=True)  # each output has a scale of its own
             peaks.append((tops / np.where(of_outputs > 0, of_outputs, 1)).max(1).ravel())
         if any(x.shares_with_a_residual for x in readers):  # it reads every channel alike
@@ -105,7 +114,7 @@ class _Costs:
         return np.asarray(factors * (loud / factors).max())
 
     def of_halves(self, halves: Sequence[Histogram], strength: float, can_shift: bool) -> Array:
-        """For each of `_ENDS`."""
+        """For each of `_ENDS`, without a shift and then with one."""
         pairs = zip(halves, halves[::-1])
         return np.asarray(sum(self._of(*pair, strength, can_shift) for pair in pairs))
 
@@ -113,14 +122,21 @@ class _Costs:
         factors = self.smoothing(fitted.peaks, strength)
         peak = float((fitted.peaks / factors).max())
         lowest = _lowest([fitted], factors, peak) if can_shift else None
-        steps = _ENDS * (2 if lowest is None else 1 - lowest / peak) / (2 * LARGEST[I8])
+        spans = np.array([[2], [2 if lowest is None else 1 - lowest / peak]])
+        steps, shifts = _ENDS * spans / (2 * LARGEST[I8]), _ENDS * (1 - spans / 2)
         channels, sizes, counts = tried.cells()
         sizes /= factors[channels] * peak
         of_weights = (counts * sizes**2) @ self._weight_noise(factors)[channels]
         sizes, costs = _gathered(sizes, counts * (self._energies * factors**2)[channels])
-        rounding = np.minimum(sizes**2, steps[:, None] ** 2 / 12)
+        rounding = np.minimum(sizes**2, steps[..., None] ** 2 / 12)
         clipping = np.maximum(sizes - _ENDS[:, None], 0) ** 2
-        return np.asarray(((rounding + clipping) @ costs + of_weights) * peak**2)
+        of_shifts = shifts**2 * (tried.rows * self._shift_noise(factors))
+        return np.asarray(((rounding + clipping) @ costs + of_weights + of_shifts) * peak**2)
+
+    def _shift_noise(self, factors: Array) -> float:
+        """For a shift of 1. Weights of one sign give it a share far above the result itself."""
+        shares = ((sums @ factors.reshape(len(sums), -1, 1), x) for sums, x in self._sums)
+        return sum(float(np.square(each).sum()) * weight for each, weight in shares)
 
     def _weight_noise(self, factors: Array) -> Array:
         """What rounding the weights adds for each unit of a channel's energy."""

@@ -50,8 +50,10 @@ def read(path: Path, options: Options) -> Scales:
         raise InvalidInputError(f"The scales are not what --save-scales writes: {fault}.") from None
     if scales.mode != options.quantize:
         raise InvalidInputError(f"The scales are for {scales.mode}, not {options.quantize}.")
-    if scales.mode != "int8" and any(x.smoothing or x.means for x in scales.inputs.values()):
-        raise InvalidInputError("The scales have smoothing or means, which only int8 takes.")
+    if scales.mode != "int8" and any(x.smoothing for x in scales.inputs.values()):
+        raise InvalidInputError("The scales have smoothing, which only int8 takes.")
+    if scales.mode == "nvfp4" and any(x.means for x in scales.inputs.values()):
+        raise InvalidInputError("The scales have means, which nvfp4 does not take.")
     return scales
 
 
