@@ -2,10 +2,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.service.harness import environment
 from tests.service.modules import tiny
+
+
+def test_no_json_reply_is_described_as_a_string(embedded):
+    paths = httpx.get(f"{embedded.url}/openapi.json", trust_env=False).json()["paths"]
+    types = {
+        (path, reply["content"]["application/json"]["schema"].get("type"))
+        for path, methods in paths.items()
+        for method in methods.values()
+        for reply in method["responses"].values()
+        if "application/json" in reply.get("content", ())
+    }
+    assert types and not [path for path, type in types if type == "string"]
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from hlo2trt.builds import BuildRequest
 from hlo2trt.manifest import Manifest
+from hlo2trt.quantization import Scales
 from hlo2trt.version import __version__
 from hlo2trt_service.api import (
     access,
@@ -83,7 +84,7 @@ def _declare_streamed_bodies(app: FastAPI) -> None:
     def openapi() -> dict[str, Any]:
         document = generate()
         _, found = models_json_schema(
-            [(BuildRequest, "validation"), (Manifest, "validation")],
+            [(model, "validation") for model in (BuildRequest, Manifest, Scales)],
             ref_template="#/components/schemas/{model}",
         )
         document["components"]["schemas"] = found["$defs"] | document["components"]["schemas"]

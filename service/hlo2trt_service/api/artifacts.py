@@ -99,7 +99,7 @@ def get_plan(request: Request, service: Service, build: StoredBuild) -> Response
     return serve(request, service.jobs, single(build, "plan.json", JSON))
 
 
-@download_route("/scales", described(JSON))
+@download_route("/scales", described(JSON, "Scales"))
 def get_scales(request: Request, service: Service, build: StoredBuild) -> Response:
     """What calibration found. A later build takes it as `scales`, in place of the data."""
     try:
