@@ -449,6 +449,10 @@ class Options(_Strict):
         return self.backend == "tensorrt" and any(x.plugin for x in self.custom_calls.values())
 
     @property
+    def is_refittable(self) -> bool:
+        return self.refit or self.strip_weights
+
+    @property
     def needs_calibration(self) -> bool:
         return self.quantize in ("int8", "fp8", "nvfp4")
 

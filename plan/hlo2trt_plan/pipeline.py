@@ -88,8 +88,8 @@ def optimise(
     patterns = Rules(BASIC, PATTERNS, *[_FAST_TOP_K] * options.fast_top_k)
     graph = after("raise", first.graph(graph, patterns, limits))
     layout = [transposes.rules, convolution.rules, slices.rules]
-    refittable = options.refit or options.strip_weights
-    layout.append(scales.rules(to_f16=options.precision == "fp16", refittable=refittable))
+    to_f16 = options.precision == "fp16"
+    layout.append(scales.rules(to_f16=to_f16, refittable=options.is_refittable))
     if uses_half(graph, options):
         layout.append(projections.rules(rounds=options.precision != "fp32"))
     graph = after("simplify", Rebuild().graph(graph, Rules(BASIC, *layout), limits))

@@ -2,7 +2,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests.service.harness import environment
@@ -10,7 +9,7 @@ from tests.service.modules import tiny
 
 
 def test_no_json_reply_is_described_as_a_string(embedded):
-    paths = httpx.get(f"{embedded.url}/openapi.json", trust_env=False).json()["paths"]
+    paths = embedded.http.get("/openapi.json").json()["paths"]
     types = {
         (path, reply["content"]["application/json"]["schema"].get("type"))
         for path, methods in paths.items()

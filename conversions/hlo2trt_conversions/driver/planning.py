@@ -65,7 +65,7 @@ def plan(
             backend,
             facts=program.graph.facts,
             by_definition=by_definition,
-            refittable=options.refit or options.strip_weights,
+            refittable=options.is_refittable,
             copies_loop_starts=copies_loop_starts,
         )
         return _plan(program, convert, options, single_engine, excluded, may_cut=not cuts)

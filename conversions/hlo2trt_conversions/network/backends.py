@@ -70,7 +70,7 @@ class Backend:
                 "version_compatible and hardware_compatibility are for the backend `tensorrt`; "
                 "TensorRT for RTX takes compute_capabilities."
             )
-        if (options.refit or options.strip_weights) and not _gpu_model():
+        if options.is_refittable and not _gpu_model():
             raise TargetUnavailableError(
                 "refit and strip_weights need a GPU on the machine that builds."
             )
@@ -99,7 +99,7 @@ class Backend:
             "STRICT_NANS": True,
             "WEIGHT_STREAMING": options.weight_streaming,
             "VERSION_COMPATIBLE": options.version_compatible,
-            "REFIT": options.refit or options.strip_weights,
+            "REFIT": options.is_refittable,
             "STRIP_PLAN": options.strip_weights,
         }
         for name, wanted in flags.items():

@@ -119,7 +119,7 @@ class Adviser:
         return segments.values()
 
     def _why_expanded(self, found: Expanded) -> str:
-        if self._options.refit or self._options.strip_weights:
+        if self._options.is_refittable:
             return "weights that can be refitted keep the module's form. Build without refit."
         if found.op.is_a(o.Convolving):
             return (

@@ -40,7 +40,7 @@ _MOST_STEPS = 8
 
 def fused(graph: Graph, options: Options, limits: Limits) -> Graph:
     """Weights that are to be refitted keep the module's own form."""
-    if options.refit or options.strip_weights or not any(map(_reads_codes, graph.body.walk())):
+    if options.is_refittable or not any(map(_reads_codes, graph.body.walk())):
         return graph
     return _Fusing(graph, options).graph(graph, BASIC, limits)
 
