@@ -2,6 +2,7 @@
 
 import { h, show } from "./dom.js";
 import * as format from "./format.js";
+import { matcher } from "./matching.js";
 
 const TONES = {
   good: ["succeeded", "passed", "ready", "healthy"],
@@ -73,16 +74,15 @@ export function folded(title, draw) {
   return h("details", { ontoggle }, h("summary", title), body);
 }
 
-/** `onfound` gets the items whose text has every word that is typed. */
-export const filterInput = (items, { label, placeholder, textOf, onfound }) =>
+/** `onfound` gets the items that have every word that is typed, and stand on a line that is. */
+export const filterInput = (items, { label, placeholder, textOf, placeOf, onfound }) =>
   h("input", {
     type: "search",
     placeholder,
     "aria-label": label,
     oninput({ target }) {
-      const words = target.value.toLowerCase().split(/\s+/);
-      const hasAll = (text) => words.every((word) => text.includes(word));
-      onfound(items.filter((item) => hasAll(textOf(item).toLowerCase())));
+      const matches = matcher(target.value);
+      onfound(items.filter((item) => matches(textOf(item), placeOf?.(item) ?? {})));
     },
   });
 

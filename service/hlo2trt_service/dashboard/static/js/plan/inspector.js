@@ -74,7 +74,8 @@ function opList(ops) {
   const filter = filterInput(ops, {
     label: "Filter ops",
     placeholder: "Filter by name, type, line or “emulated”",
-    textOf: (op) => `${op.name} ${op.results} ${format.place(op)} ${note(op)}`,
+    textOf: (op) => `${op.name} ${op.results} ${note(op)}`,
+    placeOf: (op) => op,
     onfound: (found) =>
       show(list, found.length ? batches(found, OPS_AT_ONCE, opRow) : h("p.note", "No op matches.")),
   });

@@ -77,7 +77,8 @@ function kernelsView(kernels) {
   const filter = filterInput(sorted, {
     label: "Filter kernels",
     placeholder: "Filter by name or source line",
-    textOf: ({ name, source }) => `${name} ${format.place(source ?? {})}`,
+    textOf: (kernel) => kernel.name,
+    placeOf: (kernel) => kernel.source,
     onfound: (found) =>
       show(list, found.length ? batches(found, KERNELS_AT_ONCE, row) : h("p.note", "None matches.")),
   });
