@@ -16,6 +16,13 @@ Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Text = Annotated[str, Field(max_length=255, pattern=r"^[^\x00-\x1f\x7f]*$")]
 LabelKey = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]{1,63}$")]
 MOST_MODULES, MOST_WEIGHT_FILES, MOST_CALIBRATION_FILES = 32, 256, 1024
+MOST_FILE_NAMES = 4096
+
+
+class StoredBlob(BaseModel):
+    sha256: str
+    """Names the file in a build."""
+    bytes: int
 
 
 class NamedModule(BaseModel):
@@ -54,6 +61,11 @@ class BuildRequest(BaseModel):
     scales: Sha256 | None = Field(
         None, description="An earlier build's scales.json, in place of `calibration`."
     )
+    file_names: dict[Sha256, Text] = Field(
+        {},
+        max_length=MOST_FILE_NAMES,
+        description="By SHA-256, what the weights, samples and scales are called. Only shown.",
+    )
 
     @property
     def weight_files(self) -> list[str]:
@@ -89,6 +101,8 @@ class Build(BaseModel):
     samples: list[str]
     calibration: list[CalibrationFile] = if_used([])
     scales: str | None = if_used(None)
+    file_names: dict[str, str] = if_used({})
+    """By SHA-256, what the weights, samples and scales were called, if the service was told."""
     options: dict[str, object]
     """Those that differ from the defaults."""
     single_engine: bool

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -340,14 +341,20 @@ class Client:
     ) -> Build:
         self._upload(request, progress)
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        reply = self._transport.request("POST", "/v1/builds", json=request.body, headers=headers)
+        post = partial(self._transport.request, "POST", "/v1/builds", headers=headers)
+        try:
+            reply = post(json=request.body)
+        except InvalidRequestError as error:
+            if "file_names" not in error.detail:
+                raise
+            reply = post(json=request.unnamed_body)
         return Build.model_validate_json(reply)
 
     def _dry_run(self, path: str, request: Submission, progress: OnProgress | bool) -> bytes:
         def once() -> bytes:
             self._upload(request, progress)
-            patience = httpx.Timeout(60, read=DRY_RUN_SECONDS)
-            return self._transport.request("POST", path, json=request.body, timeout=patience)
+            body, patience = request.unnamed_body, httpx.Timeout(60, read=DRY_RUN_SECONDS)
+            return self._transport.request("POST", path, json=body, timeout=patience)
 
         return _healing(once)
 

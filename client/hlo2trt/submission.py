@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -20,6 +21,11 @@ AnyOptions = Options | Mapping[str, Any] | None
 class Submission:
     body: dict[str, Any]
     uploads: list[Upload]
+
+    @property
+    def unnamed_body(self) -> dict[str, Any]:
+        """For a dry run, which shows no names, and for a service too old to take them."""
+        return {field: value for field, value in self.body.items() if field != "file_names"}
 
     @classmethod
     def of(
@@ -44,6 +50,7 @@ class Submission:
         sets = calibration_sets(() if calibration is None else calibration)
         inputs = [Upload.of_sample(each, f"calibration-{k}.npz") for k, each in enumerate(sets)]
         saved = [] if scales is None else [Upload.of(scales)]
+        on_disk = [x for x in (*parameters, *examples, *saved) if isinstance(x.content, Path)]
         try:
             request = BuildRequest(
                 module=main.sha256,
@@ -53,6 +60,7 @@ class Submission:
                 samples=[example.sha256 for example in examples],
                 calibration=[CalibrationFile(name=x.name, sha256=x.sha256) for x in inputs],
                 scales=saved[0].sha256 if saved else None,
+                file_names={each.sha256: each.name for each in on_disk},
                 options=options,
                 name=name or main.name,
                 **fields,

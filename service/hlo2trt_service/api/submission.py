@@ -128,6 +128,8 @@ async def _read_form(
     }
     for k, spool in enumerate(form.files["calibration"]):
         names[spool.path] = _display_name(spool.filename) or f"calibration-{k}.npz"
+    for field in ("weights", "samples", "scales"):
+        names |= {spool.path: _display_name(spool.filename) for spool in form.files[field]}
     if not module:
         raise InvalidRequestError("The form needs a file in the field 'module'.")
     options, labels = (bytes(form.texts.get(field, b"")) for field in ("options", "labels"))
@@ -139,6 +141,7 @@ async def _read_form(
         "samples": [blob.sha256 for blob, _ in samples],
         "calibration": [{"name": names[path], "sha256": x.sha256} for x, path in calibration],
         "scales": scales[0][0].sha256 if scales else None,
+        "file_names": {x.sha256: names[at] for x, at in weights + samples + scales if names[at]},
         "options": read_json(options, InvalidOptionsError, "The options"),
         "labels": read_json(labels, InvalidRequestError, "The labels"),
         "name": names[module[0][1]],

@@ -103,7 +103,7 @@ class Intake:
             return None
         with self.database.read() as connection:
             row = connection.execute(_BY_IDEMPOTENCY_KEY, {"key": key}).first()
-        if row and (row.kind, BuildRequest.model_validate(row.request)) != (kind, request):
+        if row and (row.kind != kind or not _is_repeat(request, row.request)):
             raise IdempotencyError(f"That Idempotency-Key was used for build {row.id}.")
         return str(row.id) if row else None
 
@@ -168,6 +168,12 @@ class Intake:
             if result and kind == "build":
                 self.counters.add(connection, tally(result))
         return build_id
+
+
+def _is_repeat(request: BuildRequest, stored: object) -> bool:
+    """The names of files change no result, and an earlier release kept none."""
+    earlier = BuildRequest.model_validate(stored)
+    return earlier.model_copy(update={"file_names": request.file_names}) == request
 
 
 _INSERT = builds.insert().returning(builds.c.number)
