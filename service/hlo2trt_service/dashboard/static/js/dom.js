@@ -8,6 +8,7 @@ const maker =
     const {
       class: extra,
       style = {},
+      held = {},
       ...given
     } = rest[0]?.constructor === Object ? rest.shift() : {};
     element.classList.add(...classes, ...(extra ? [extra] : []));
@@ -21,10 +22,13 @@ const maker =
     }
     Object.assign(element, element.handlers);
     for (const child of nodes(rest)) element.append(child);
-    return element;
+    return Object.assign(element, held, { held });
   };
 
-/** `h("a.button", { href }, "Open")`. Children may be nested lists; false and null are skipped. */
+/**
+ * `h("a.button", { href }, "Open")`. Children may be nested lists; false and null are skipped.
+ * `held` has properties, such as a field's `value`, that `patch` keeps true whatever the user does.
+ */
 export const h = maker("http://www.w3.org/1999/xhtml");
 export const svg = maker("http://www.w3.org/2000/svg");
 
@@ -62,6 +66,7 @@ function update(old, fresh) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return old;
   }
+  if (old instanceof HTMLDetailsElement) fresh.open = old.open; // The user opens and closes it.
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -73,5 +78,8 @@ function update(old, fresh) {
   for (const name of Object.keys(old.handlers)) old[name] = null;
   Object.assign(old, fresh.handlers, { handlers: fresh.handlers });
   patch(old, [...fresh.childNodes]);
+  for (const [name, value] of Object.entries(fresh.held)) {
+    if (old[name] !== value) old[name] = value;
+  }
   return old;
 }
