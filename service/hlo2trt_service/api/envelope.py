@@ -43,6 +43,8 @@ class Envelope:
                         "default-src 'none'; frame-ancestors 'none'"
                     )
                     headers.setdefault("Cache-Control", "private, no-cache")
+                    # `Date` has whole seconds, and a proxy may put its own there.
+                    headers["X-Service-Time"] = f"{time.time():.3f}"
             await send(message)
 
         with logs.bound(logs.request_id, request_id):

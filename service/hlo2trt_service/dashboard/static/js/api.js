@@ -1,5 +1,7 @@
 // Talks to the service. Every URL is relative, so the dashboard also works under a path prefix.
 
+import { setClock } from "./clock.js";
+
 /** Says "reachable", "unreachable" or "unauthorized" after each request. */
 export const connection = new EventTarget();
 
@@ -33,7 +35,10 @@ export function send(method, url, { body, headers = {}, signal, onprogress } = {
     if (method === "GET") request.timeout = 60_000;
     for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
     if (onprogress) request.upload.onprogress = ({ loaded, total }) => onprogress(loaded / total);
+    const askedAt = performance.now();
     request.onloadend = () => {
+      const time = request.getResponseHeader("X-Service-Time");
+      if (time) setClock(time * 1000, askedAt);
       signal?.removeEventListener("abort", abort);
       try {
         signal?.throwIfAborted();

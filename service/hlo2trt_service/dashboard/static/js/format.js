@@ -1,5 +1,7 @@
 // Numbers, times, types and places as people read them.
 
+import { now } from "./clock.js";
+
 export const BACKENDS = { tensorrt: "TensorRT", xla: "XLA" };
 
 export const number = (value) => value.toLocaleString("en");
@@ -41,9 +43,9 @@ export const cosine = (given) => (given == null ? "" : Number(given).toFixed(6))
 export const agreement = ({ top_k: k, top_k_agreement: share }) =>
   share == null ? "" : `${percent(Number(share))} of top ${k}`;
 
-/** From one timestamp to another, or to now. */
+/** From one timestamp to another, or to now by the service's clock. */
 export const secondsBetween = (start, end) =>
-  Math.max((end ? Date.parse(end) : Date.now()) - Date.parse(start), 0) / 1000;
+  Math.max((end ? Date.parse(end) : now()) - Date.parse(start), 0) / 1000;
 
 export function ago(timestamp) {
   const minutes = Math.floor(secondsBetween(timestamp) / 60);
