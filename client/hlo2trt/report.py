@@ -140,6 +140,8 @@ class Argument(BaseModel):
     dim_names: list[str | None]
     bounded: bool
     """Whether it is static or the module itself bounds it."""
+    decides_shapes: bool = if_used(False)
+    """Its values decide a size and the module does not bound them, so it wants `value_bounds`."""
     entry: str | None = if_used(None)
 
 

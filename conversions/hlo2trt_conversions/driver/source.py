@@ -12,6 +12,7 @@ from hlo2trt.options import Options
 from hlo2trt.report import Argument
 from hlo2trt.weights import files
 from hlo2trt_plan.analysis.bounds import dim_names
+from hlo2trt_plan.analysis.deciding import deciding_inputs
 from hlo2trt_plan.entries.definitions import define_custom_calls
 from hlo2trt_plan.entries.forcing import require_real_ops
 from hlo2trt_plan.entries.selection import choose, keeps_weights_outside
@@ -112,9 +113,11 @@ def signature(source: Source) -> list[Argument]:
             ],
             dim_names=names,
             bounded=UNKNOWN not in each.type.shape or bool(each.annotations.shape_bounds),
+            decides_shapes=index in deciding and not each.annotations.value_bounds,
             entry=program.side.entries[0] if source.others else None,
         )
         for program in source.every
         for inputs in [inputs_of(program.module, program.options)]
-        for each, names in zip(inputs, dim_names(inputs, program.options))
+        for deciding in [deciding_inputs(program.module, program.limits)]
+        for index, (each, names) in enumerate(zip(inputs, dim_names(inputs, program.options)))
     ]
