@@ -130,6 +130,8 @@ class Build(BaseModel):
     """Its files were removed to keep the store within its size limit."""
     reports: list[AttachedReport] = if_used([])
     """Those of `verify` and `bench`, in the order that they were attached."""
+    failed_elsewhere: AttachedReport | None = if_used(None)
+    """A verification that failed on another build of the very same bundle; a GPU's, if any."""
 
     @property
     def finished(self) -> bool:
@@ -140,6 +142,12 @@ class BuildPage(BaseModel):
     builds: list[Build]
     """Newest first."""
     next_cursor: str | None
+    total: int | None = if_used(None)
+    """How many builds match, on all pages. It and the next two come only with `count=true`."""
+    offset: int | None = if_used(None)
+    """How many of them come before this page."""
+    previous_cursor: str | None = if_used(None)
+    """Absent on the first page, and where the page before is the first, which needs none."""
 
 
 class Signature(BaseModel):

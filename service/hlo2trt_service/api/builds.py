@@ -12,6 +12,7 @@ from hlo2trt_service.api import submission, waiting
 from hlo2trt_service.api.context import BuildId, IdempotencyKey, Service, StoredBuild, Wait
 from hlo2trt_service.api.parameters import Parameters
 from hlo2trt_service.api.problems import Responses, problems
+from hlo2trt_service.jobs.listing import Listing
 from hlo2trt_service.options.texts import read_labels
 
 router = APIRouter(prefix="/v1/builds", tags=["Builds"])
@@ -52,15 +53,14 @@ def list_builds(
     search: Annotated[Text, Query(description="Words in the name, id or labels.")] = "",
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     cursor: Annotated[Cursor | None, Query(description="The last page's `next_cursor`.")] = None,
+    evicted: Annotated[bool | None, Query(description="Only those that are, or are not.")] = None,
+    id: Annotated[list[Text], Query(max_length=100, description="Any of these; repeatable.")] = [],  # noqa: B006
+    count: Annotated[bool, Query(description="Adds `total`, `offset`, `previous_cursor`.")] = False,
 ) -> BuildPage:
     """Builds, newest first."""
-    return service.jobs.records.page(
-        limit=limit,
-        before=int(cursor) if cursor else None,
-        statuses=status,
-        with_labels=read_labels(label),
-        search=search,
-    )
+    listing = Listing(status, read_labels(label), search, evicted, id)
+    after = int(cursor) if cursor else None
+    return service.jobs.records.page(listing, limit=limit, cursor=after, count=count)
 
 
 @router.get("/{id}", responses=problems(404))

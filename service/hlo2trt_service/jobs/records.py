@@ -9,11 +9,14 @@ import sqlalchemy as sql
 from hlo2trt.builds import Build, BuildPage, BuildRequest, File, Status
 from hlo2trt.errors import NotFoundError
 from hlo2trt_service.database import Database
-from hlo2trt_service.database.tables import builds, files, labels, log_chunks, reports
+from hlo2trt_service.database.tables import builds, files, log_chunks, reports
+from hlo2trt_service.jobs.listing import Listing
 from hlo2trt_service.jobs.results import INPUT
 from hlo2trt_service.storage.blob import Blob
 
 Rows = Sequence[sql.Row[Any]]
+
+MANIFEST = "manifest.json"
 
 UNFINISHED = builds.c.status.in_(["queued", "running"])
 
@@ -48,32 +51,24 @@ class Records:
         return Blob(row.sha256, row.bytes) if row else None
 
     def page(
-        self,
-        *,
-        limit: int,
-        before: int | None = None,
-        statuses: Sequence[Status] = (),
-        with_labels: dict[str, str] | None = None,
-        search: str = "",
+        self, listing: Listing, *, limit: int, cursor: int | None = None, count: bool = False
     ) -> BuildPage:
-        query = sql.select(builds).where(builds.c.kind == "build")
-        number: sql.ColumnElement[int] = builds.c.number
-        for key, value in (with_labels or {}).items():
-            label = labels.alias()
-            query = query.join(label, label.c.number == builds.c.number)
-            query = query.where(label.c.key == key, label.c.value == value)
-            number = label.c.number  # Its index is then in order, however common the label.
-        if statuses:
-            query = query.where(builds.c.status.in_(statuses))
-        for word in search.casefold().split():
-            query = query.where(builds.c.search.contains(word, autoescape=True))
-        if before is not None:
-            query = query.where(number < before)
+        offset = total = previous = None
         with self._database.read() as connection:
-            rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
-            parts = _parts(connection, rows[:limit])
-        cursor = str(rows[limit - 1].number) if len(rows) > limit else None
-        return BuildPage(builds=_describe(rows[:limit], *parts), next_cursor=cursor)
+            found = connection.execute(listing.rows(cursor, limit + 1)).all()
+            parts = _parts(connection, rows := found[:limit])
+            if count:
+                is_all = cursor is None and len(found) <= limit
+                offset, total = (0, len(rows)) if is_all else listing.count(connection, cursor)
+            if cursor is not None and offset and offset > limit:
+                previous = listing.previous_cursor(connection, cursor, limit)
+        return BuildPage(
+            builds=_describe(rows, *parts),
+            next_cursor=str(rows[-1].number) if len(found) > limit else None,
+            total=total,
+            offset=offset,
+            previous_cursor=None if previous is None else str(previous),
+        )
 
     def log(self, build_id: str, after: int = 0) -> list[tuple[int, str]]:
         """Numbered pieces of the log, each of whole lines."""
@@ -98,15 +93,24 @@ def _row(connection: sql.Connection, build_id: str, *, lock: bool = False) -> sq
     return row
 
 
-def _parts(connection: sql.Connection, rows: Rows) -> tuple[Rows, Rows]:
-    """The builds' outputs and reports."""
+def _parts(connection: sql.Connection, rows: Rows) -> tuple[Rows, Rows, Rows]:
+    """The builds' outputs and reports, and the failed verifications of their bundles."""
     if not (finished := [row.id for row in rows if row.finished_at]):
-        return [], []
-    which = {"builds": finished}
-    return connection.execute(_OUTPUTS, which).all(), connection.execute(_REPORTS, which).all()
+        return [], [], []
+    stored, attached, failures = (
+        connection.execute(query, {"builds": finished}).all()
+        for query in (_OUTPUTS, _REPORTS, _FAILURES)
+    )
+    return stored, attached, failures
 
 
-def _describe(rows: Rows, stored: Rows, attached: Rows) -> list[Build]:
+def _failed_elsewhere(build_id: str, outputs: list[File], failures: Rows) -> object:
+    manifest = next((file.sha256 for file in outputs if file.name == MANIFEST), None)
+    same = (x.summary for x in failures if x.manifest_sha256 == manifest and x.build_id != build_id)
+    return min(same, key=lambda summary: summary["gpu"] is None, default=None)
+
+
+def _describe(rows: Rows, stored: Rows, attached: Rows, failures: Rows) -> list[Build]:
     outputs, summaries = defaultdict(list), defaultdict(list)
     for report in attached:
         summaries[report.build_id].append(report.summary)
@@ -122,6 +126,7 @@ def _describe(rows: Rows, stored: Rows, attached: Rows) -> list[Build]:
                 for name in ("stages", "checks", "segments", "entries")
             }
             | {"files": outputs[row.id], "reports": summaries[row.id]}
+            | {"failed_elsewhere": _failed_elsewhere(row.id, outputs[row.id], failures)}
         )
         for row in rows
     ]
@@ -142,6 +147,12 @@ _REPORTS: sql.Executable = (
     sql.select(reports.c.build_id, reports.c.summary)
     .where(reports.c.build_id.in_(sql.bindparam("builds", expanding=True)))
     .order_by(reports.c.number)
+)
+_MANIFESTS = _OUTPUTS.with_only_columns(files.c.sha256).where(files.c.name == MANIFEST)
+_FAILURES: sql.Executable = (
+    sql.select(reports.c.build_id, reports.c.manifest_sha256, reports.c.summary)
+    .where(reports.c.failed, reports.c.manifest_sha256.in_(_MANIFESTS.order_by(None)))
+    .order_by(reports.c.number.desc())
 )
 _LOG = (
     sql.select(log_chunks)
