@@ -7,33 +7,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from hlo2trt.errors import Cause
 from hlo2trt_plan.graph.operators import Operators
 from hlo2trt_plan.graph.ops import Constant, Kind
+from hlo2trt_plan.graph.origin import Origin as Origin
 from hlo2trt_plan.graph.types import Array, DType, TensorType
 from hlo2trt_plan.sizes.expressions import Dim, Expr, Shape, Symbol, symbols
 
 _K = TypeVar("_K", bound=Kind)
 _Kind_co = TypeVar("_Kind_co", bound=Kind, covariant=True, default=Kind)
 _serial = itertools.count()
-
-
-class Origin(NamedTuple):
-    """The op of the user's module that something came from."""
-
-    op: str | None = None
-    file: str | None = None
-    line: int | None = None
-    column: int | None = None
-
-    def cause(self, message: str) -> Cause:
-        return Cause(
-            message=message, op=self.op, file=self.file, line=self.line, column=self.column
-        )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeVar
@@ -9,7 +10,8 @@ from typing import Any, TypeVar
 from hlo2trt.errors import InvalidModuleError, LimitExceededError, UnsupportedError
 from hlo2trt_plan.analysis.equalities import Equalities
 from hlo2trt_plan.graph.module import Module, Written, written
-from hlo2trt_plan.graph.ssa import Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin, Place
+from hlo2trt_plan.graph.ssa import Region, Value
 from hlo2trt_plan.graph.types import UNKNOWN, Array, TensorType
 from hlo2trt_plan.limits import require_holdable
 from hlo2trt_plan.lowering import quantized
@@ -53,6 +55,7 @@ class Lowering:
         self.unseen_settings: dict[str, Mapping[str, Any]] = {}
         """For each custom call that the options define, what its first call has and it lacks."""
         self._origin = origin
+        self._callers = defaultdict[Region, set[Place]](set)
         self._broadcasts: set[tuple[Dim, Dim]] = set()
         """Pairs whose first is known to be 1 or the second. They keep formulas from growing."""
         self.op_count = self._depth = 0
@@ -71,8 +74,12 @@ class Lowering:
             )
         self._depth, caller = self._depth + 1, builder.origin
         self._bind(region.arguments, arguments)
+        (callers := self._callers[region]).add(caller.place)
         for op in written(region):
-            builder.origin = self._origin or op.origin
+            # Older JAX gives the ops of its own functions the line of whichever call came first.
+            own = Origin(op.name, target=op.origin.target)
+            own = own if op.origin.line and op.origin.place in callers else op.origin
+            builder.origin = self._origin or own.inside(caller)
             self._bind(op.results, self._lower(op, [self.values[x] for x in op.operands]))
         self._depth, builder.origin = self._depth - 1, caller
         return [self.values[result] for result in region.results]
@@ -149,7 +156,7 @@ class Lowering:
             self.require(equal((size - 1) * (size - full)), message)
 
     def refuse(self, reason: str) -> Exception:
-        origin = active.get().origin
+        origin = active.get().origin.own
         return UnsupportedError.because(origin.cause(f"{origin.op} is not supported: {reason}."))
 
     def invalid(self, fault: str) -> Exception:

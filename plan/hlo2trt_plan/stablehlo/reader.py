@@ -21,12 +21,13 @@ from hlo2trt.errors import (
     UnsupportedError,
 )
 from hlo2trt_plan.graph.module import Annotations, Module, Written
-from hlo2trt_plan.graph.ssa import Origin, Region, Value
+from hlo2trt_plan.graph.ssa import Region, Value
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.stablehlo import (
     annotations,
     attributes,
     legacy,
+    locations,
     nesting,
     program_globals,
     resources,
@@ -35,6 +36,8 @@ from hlo2trt_plan.stablehlo import (
 )
 from hlo2trt_plan.stablehlo.context import new_context
 from hlo2trt_plan.stablehlo.wire import WHAT_TO_SEND, Form
+
+_TARGETS = {"stablehlo.custom_call": "call_target_name", "stablehlo.composite": "name"}
 
 
 def read(
@@ -94,7 +97,7 @@ class Reader:
         self.context = new_context()
         self.bytecode: memoryview | None = None
         self.preferred: str | None = None
-        self._name, self._limits, self._path = name, limits, path
+        self._limits, self._locations = limits, locations.Locations(name, ("-", path))
         self._values: dict[Any, list[Value]] = {}
         self._op_count = 0
         self._types = cache(lambda type: attributes.tensor_types(type, limits))
@@ -105,7 +108,8 @@ class Reader:
         nesting.require_shallow(text, self._limits)
 
         def parse() -> Any:
-            generic = program_globals.in_generic_form(text) if "ml_program." in text else text
+            generic = locations.without_empty(text)
+            generic = program_globals.in_generic_form(generic) if "ml_program." in text else generic
             try:
                 return ir.Module.parse(generic, self.context)
             except ir.MLIRError:
@@ -129,9 +133,9 @@ class Reader:
             self._parsed = parse()
         except ir.MLIRError as error:
             causes = [
-                self._origin(None, ir.Location.from_attr(found.location.attr, self.context)).cause(
-                    found.message[:500]
-                )
+                self._locations.origin(
+                    ir.Location.from_attr(found.location.attr, self.context)
+                ).cause(found.message[:500])
                 for found in error.error_diagnostics
             ]
             causes = causes or [Cause(message="The module cannot be parsed.")]
@@ -207,7 +211,7 @@ class Reader:
                 f"The module has more than {self._limits.ops} ops (HLO2TRT_MAX_OPS)."
             )
         name, operands = source.name, self._leaves(source.operands)
-        origin = self._origin(name, source.location)
+        origin = self._locations.origin(source.location)._replace(op=name, target=_target(source))
         try:
             types = [self._types(result.type) for result in source.results]
             attrs = self._attributes(source)
@@ -248,19 +252,6 @@ class Reader:
             attrs["printed"] = strings.as_original(", ".join(kept))
         return attrs
 
-    def _origin(self, op: str | None, location: Any) -> Origin:
-        while not isinstance(location, ir.FileLineColLoc):
-            if isinstance(location, ir.CallSiteLoc):
-                location = location.callee
-            elif isinstance(location, ir.NameLoc):
-                location = location.child_loc
-            elif isinstance(location, ir.FusedLoc) and location.locations:
-                location = location.locations[0]
-            else:
-                return Origin(op, self._name)
-        file = self._name if location.filename in ("-", self._path) else location.filename
-        return Origin(op, file, location.start_line or None, location.start_col or None)
-
     def _blob(self, key: str) -> memoryview:
         if key not in self._blobs:
             raise InvalidModuleError(
@@ -296,6 +287,11 @@ def _entry(functions: dict[str, Any], wanted: str | None, preferred: str | None)
             f"{', '.join(public or functions)}."
         )
     return entry
+
+
+def _target(op: Any) -> str | None:
+    attribute = _TARGETS.get(op.name)
+    return str(op.attributes[attribute].value)[:100] if attribute else None
 
 
 def _is_sharding(attribute: str) -> bool:
