@@ -26,6 +26,19 @@ class PlannedOp(BaseModel):
     fallback_reason: str | None = None
     source: str | None = None
     """The line of a text module that a fallback op stands on."""
+    target: str | None = if_used(None)
+    """Of the custom call or composite that it is, or is part of."""
+    inner: list["PlannedOp"] = if_used([])
+    """Of a loop or a conditional: the ops inside it, at any depth."""
+
+
+class Reason(Cause):
+    """One reason why a model splits, at the innermost line that is the user's own."""
+
+    target: str | None = if_used(None)
+    """Of the custom call or composite that `op` is, or is part of."""
+    stack: list[str] = if_used([])
+    """If a call led to `op`: its own place and then each caller's, as `model.py:20:8`."""
 
 
 class PlannedSegment(BaseModel):
@@ -39,6 +52,8 @@ class PlannedSegment(BaseModel):
     """How many TensorRT layers of each type it became."""
     activation_bytes: int | None = None
     """What the builder reported; absent in a dry run."""
+    reasons: list[Reason] = if_used([])
+    """Why it runs in XLA, and why it cannot be part of the previous segment of its backend."""
 
 
 class Plan(BaseModel):

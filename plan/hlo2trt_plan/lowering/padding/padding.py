@@ -19,6 +19,7 @@ from hlo2trt_plan.sizes.expressions import Dim, Symbol, as_atom, bounds, symbols
 from hlo2trt_plan.sizes.intervals import Interval
 
 _MOST_ELEMENTS = 2**31 - 1
+NOT_PADDED = "So the size is computed in one segment and used in the next."
 
 
 def padded(graph: Graph, requirements: Iterable[Requirement], limits: Limits) -> Graph:
@@ -32,12 +33,11 @@ def padded(graph: Graph, requirements: Iterable[Requirement], limits: Limits) ->
         found = padding.graph(replace(graph, measured=given), BASIC, limits)
     except UnsupportedError as error:
         op = padding.current.origin
-        fault = f"{op.op} has a size that depends on data, and {error}"
+        fault = f"{op.title} has a size that depends on data, and {error}"
         if has_inner_sizes(graph):
             advice = "Inside a loop or branch, such a size cannot start another segment."
-            raise UnsupportedError.because(op.cause(f"{fault}."), advice=advice) from None
-        note = f"{fault}. So the size is computed in one segment and used in the next."
-        return replace(graph, notes=graph.notes | {(op, note): None})
+            raise UnsupportedError.because(op.own.cause(f"{fault}."), advice=advice) from None
+        return replace(graph, notes=graph.notes | {(op, f"{fault}. {NOT_PADDED}"): None})
     unchecked = {
         (each.origin, f"Nothing checks what a size from data must meet: {each.message}."): None
         for each in requirements
