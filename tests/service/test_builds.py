@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.service.harness import is_gone, until
+from tests.service.harness import engine_of, is_gone, until
 from tests.service.modules import DYNAMIC, FOURIER, X, lengthy, npz, tiny
 
 ENGINE_MAGIC = b"vtrt"
@@ -97,7 +97,7 @@ def test_files_as_windows_saves_them_build_the_same(embedded):
     clean = embedded.build(module, options={"tf32": True})
     files = {"module": ("m.mlir", saved(module)), "options": ("o.json", saved('{"tf32": true}'))}
     build = embedded.http.post("/v1/builds?wait=60", files=files).json()
-    assert (build["cached"], build["files"]) == (True, clean["files"])
+    assert (build["cached"], engine_of(build)) == (True, engine_of(clean))
     assert embedded.build(gzip.compress(module.encode()), options={"tf32": True})["cached"]
 
 

@@ -4,6 +4,7 @@ import os
 import numpy as np
 import pytest
 
+from tests.service.harness import engine_of
 from tests.service.modules import X, fresh, lengthy, npz, tiny, weighted
 
 
@@ -29,7 +30,7 @@ def test_the_same_model_exported_from_another_folder_hits(service):
     first = service.build(tiny(bias, location="one/model.py"))
     second = service.build(tiny(bias, location="another/model.py"))
     assert first["module"] != second["module"]
-    assert (second["cached"], second["files"]) == (True, first["files"])
+    assert (second["cached"], engine_of(second)) == (True, engine_of(first))
 
 
 def test_one_changed_weight_misses(service):

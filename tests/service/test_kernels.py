@@ -37,8 +37,7 @@ def test_a_cache_hit_has_the_kernels_of_the_build_that_it_reused(client):
     module = tiny()
     first, second = (client.get_kernels(client.build(module)) for _ in range(2))
     assert first.kernels == second.kernels != []
-    assert first.caveats == []
-    assert "the cache reused" in second.caveats[0]
+    assert first.caveats == second.caveats == []
 
 
 def test_the_bundle_does_not_hold_them(service):

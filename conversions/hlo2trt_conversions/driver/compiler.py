@@ -43,8 +43,17 @@ from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.quantizing import Quantizing, cautions
 from hlo2trt_conversions.driver.reference.process import Session
 from hlo2trt_conversions.driver.source import Source, read, signature
+from hlo2trt_conversions.driver.transcripts import (
+    Asking,
+    Builder,
+    NotReusableError,
+    Replaying,
+    Transcript,
+)
 from hlo2trt_conversions.network import backends
 from hlo2trt_plan.pipeline import Measure
+from hlo2trt_plan.program import Program
+from hlo2trt_plan.sharing.weights import Store
 
 __all__ = [
     "Compiled",
@@ -56,6 +65,7 @@ __all__ = [
     "fingerprint",
     "read",
     "register_plugins",
+    "relocate",
     "signature",
     "warm_up",
 ]
@@ -149,8 +159,12 @@ def compile(
     on_stage: Callable[[str], None] = lambda stage: None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
     timing_cache: Path | None = None,
+    transcript: Path | None = None,
 ) -> Compiled:
-    """Fills `folder`: the bundle's files, plan.json, kernels.json and sample-<k>.npz."""
+    """Fills `folder`: the bundle's files, plan.json, kernels.json and sample-<k>.npz.
+
+    `transcript` is a file to write, which `relocate` takes.
+    """
     options, sources = source.asked, source.every
     backends.backend(options.backend).target(options)
     if single_engine and source.needs_runner:
@@ -178,15 +192,13 @@ def compile(
     found, store = programs.prepared(source, measures, quantizing)
     for each, program, own in zip(sources, found, loaders):
         checking.screen(each, program, own)
-    build = partial(build_program, folder, single_engine, on_stage, timing_cache)
-    built: list[Built] = []
-    for each, program in zip(sources, found):
-        built.append(build(each, program, sum(len(x.manifest.segments) for x in built)))
+    builder = Asking(timing_cache)
+    built = _build(sources, found, folder, single_engine, on_stage, builder)
+    if transcript:
+        transcript.write_text(builder.transcript.model_dump_json(), "utf-8")
     manifest = bundling.joined_manifest([each.manifest for each in built])
     bundling.write_weights(source, store, manifest, folder)
-    launched = _write_kernels(sources, built, manifest, folder)
-    report = bundling.joined_plan([each.report for each in built], manifest, store)
-    (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
+    report, launched = _write_reports(sources, built, manifest, store, folder)
     checks = []
     if samples or checking.is_asked_for(options):
         on_stage("check")
@@ -199,6 +211,80 @@ def compile(
     if failed:
         raise SamplesDifferError.of(failed[0], checks, over_budget=not quantizing.holds)
     return Compiled(manifest, report, checks, built[0].planned, launched)
+
+
+def relocate(
+    source: Source,
+    folder: Path,
+    transcript: Path,
+    checks: list[Check],
+    *,
+    samples: Sequence[Path] = (),
+    on_stage: Callable[[str], None] = lambda stage: None,
+) -> list[Check]:
+    """Tells of an earlier build of the same graph in this source's locations, building no engine.
+
+    Writes plan.json and the kernels, and gives the checks. The other files in `folder` are of no
+    use. Raises `NotReusableError` if only a build will do.
+    """
+
+    def unless_building(stage: str) -> None:
+        if stage != "build":
+            on_stage(stage)
+
+    must_check = any(map(_may_name_a_line, checks))
+    if must_check and source.asked.check_on_gpu:
+        raise NotReusableError("Its checks may name source lines, and need the engines.")
+    on_stage("plan")
+    sources, loaders = source.every, checking.routed(source, samples)
+    quantizing = Quantizing(source, samples=loaders)
+    measures = quantizing.measures
+    found, store = programs.prepared(source, measures, quantizing)
+    builder = Replaying(Transcript.model_validate_json(transcript.read_bytes()))
+    built = _build(sources, found, folder, False, unless_building, builder)
+    manifest = bundling.joined_manifest([each.manifest for each in built])
+    _write_reports(sources, built, manifest, store, folder)
+    if not must_check:
+        return checks
+    on_stage("check")
+    again = _check(sources, built, measures, loaders, manifest, folder)
+    if [each.verdict for each in again] != [each.verdict for each in checks]:
+        raise NotReusableError("Its checks now give other verdicts than its manifest records.")
+    return again
+
+
+def _may_name_a_line(check: Check) -> bool:
+    """An explanation does, and so may the error of a run that a detail or a note quotes."""
+    is_explained = check.first_departure or check.first_overflow
+    return bool(is_explained or check.notes or check.verdict == "inconclusive")
+
+
+def _build(
+    sources: Sequence[Source],
+    found: Sequence[Program],
+    folder: Path,
+    single_engine: bool,
+    on_stage: Callable[[str], None],
+    builder: Builder,
+) -> list[Built]:
+    build = partial(build_program, folder, single_engine, on_stage, builder)
+    built: list[Built] = []
+    for each, program in zip(sources, found):
+        built.append(build(each, program, sum(len(x.manifest.segments) for x in built)))
+    return built
+
+
+def _write_reports(
+    sources: Sequence[Source],
+    built: Sequence[Built],
+    manifest: Manifest,
+    store: Store,
+    folder: Path,
+) -> tuple[Plan, KernelReport | None]:
+    launched = _write_kernels(sources, built, manifest, folder)
+    report = bundling.joined_plan([each.report for each in built], manifest, store)
+    (folder / "plan.json").write_text(report.model_dump_json(), "utf-8")
+    return report, launched
 
 
 def _write_kernels(

@@ -96,7 +96,7 @@ class Conversion:
         for op in self.segment.ops:
             self._cost = self.costs[op] = Cost()
             before = self.net.definition.num_layers
-            self.net.label = f"{op.name} {op.origin.line or ''}".strip()
+            self.net.label = self._label(op)
             try:
                 if op in tied:
                     raise Refusal(f"an engine's outputs have ranks up to {LARGEST_RANK}")
@@ -118,6 +118,14 @@ class Conversion:
         for op in region.ops:
             self._convert(op)
         return [self.tensors[result] for result in region.results]
+
+    def _label(self, op: Op) -> str:
+        """Only classic TensorRT, which lists no kernels, needs a line to lead back to the source.
+
+        Without one, an engine is true of every module that differs only in its locations.
+        """
+        line = self.net.backend.name == "tensorrt" and op.origin.line
+        return f"{op.name} {line}" if line else op.name
 
     def _add_input(self, name: str, value: Value) -> None:
         dtype = engine_dtype(value.dtype)

@@ -10,16 +10,11 @@ from hlo2trt.errors import BuilderError, TargetUnavailableError
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
-from hlo2trt_conversions.driver import (
-    building,
-    bundling,
-    planning,
-    reporting,
-    targets,
-)
+from hlo2trt_conversions.driver import bundling, planning, reporting, targets
 from hlo2trt_conversions.driver.conversion import Conversion, has_definition
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.source import Source
+from hlo2trt_conversions.driver.transcripts import Builder
 from hlo2trt_conversions.network import backends
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op
@@ -41,7 +36,7 @@ def build_program(
     folder: Path,
     single_engine: bool,
     on_stage: Callable[[str], None],
-    timing_cache: Path | None,
+    builder: Builder,
     source: Source,
     program: Program,
     first_segment: int,
@@ -67,14 +62,14 @@ def build_program(
         targets.narrow(planned, manifest, built.report)
         _log(built.report, first_segment)
         on_stage("build")
-        if not (rejection := _build(options, built, folder, timing_cache)):
+        if not (rejection := _build(options, built, folder, builder)):
             return built
         part, reason = rejection
         lack = targets.lack_in(reason, options)
         if part.has_control_flow and not copies_loop_starts and not lack:
             copies_loop_starts = True
             continue
-        op = building.first_rejected(planned, part, options)
+        op = builder.blame(planned, part, options)
         cause = planning.refusal(op, lack or reason)
         if has_definition(op) and op not in by_definition:
             by_definition.update(x for x in program.graph.body.ops if x.name == op.name)
@@ -100,21 +95,20 @@ def _log(report: Plan, first_segment: int) -> None:
 
 
 def _build(
-    options: Options, built: Built, folder: Path, timing_cache: Path | None
+    options: Options, built: Built, folder: Path, builder: Builder
 ) -> tuple[Conversion, str] | None:
     """Writes every segment's file, or else gives the one that the builder rejects, and why."""
     planned, manifest = built.planned, built.manifest
     for index, (part, spec) in enumerate(zip(planned.parts, manifest.segments)):
         data: Any = part
         if isinstance(part, Conversion):
-            try:
-                data = building.build(planned, part, options, timing_cache)
-            except building.Rejection as rejection:
+            data, answer = builder.build(planned, part, options)
+            if answer.rejection is not None:
                 for earlier in manifest.files:
                     (folder / earlier.file).unlink(missing_ok=True)
-                return part, f"the builder rejects it: {str(rejection).rstrip('. ')}"
-            built.report.segments[index].activation_bytes = part.net.backend.activation_bytes
-            built.listings[index] = part.net.backend.listing or ""
+                return part, f"the builder rejects it: {answer.rejection.rstrip('. ')}"
+            built.report.segments[index].activation_bytes = answer.activation_bytes
+            built.listings[index] = answer.listing
             if options.simulatable:
                 bundling.write_network(part, spec, folder)
         bundling.write_file(memoryview(data), spec, folder)

@@ -135,8 +135,6 @@ def get_kernels(
             "No kernels were recorded for this build. If an earlier release made it, "
             f"build it again with POST /v1/builds/{build.id}/retry."
         ) from None
-    if build.cached:
-        report.caveats.append("The source lines are those of the build that the cache reused.")
     return roofline.estimated(report, gpu)
 
 

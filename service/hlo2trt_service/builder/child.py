@@ -107,6 +107,11 @@ def _do(task: Task, send: Send) -> list[Check]:
         on_stage("plan")
         (task.folder / "plan.json").write_bytes(compiler.dry_run(source).model_dump_json().encode())
         return []
+    if earlier := task.earlier:
+        told = earlier.transcript, earlier.checks
+        return compiler.relocate(
+            source, task.folder, *told, samples=task.samples, on_stage=on_stage
+        )
     with ThreadPoolExecutor(1) as aside:
         if task.fingerprint:
             # Hashing the weights overlaps the build, which is killed if the cache holds its result.
@@ -121,4 +126,5 @@ def _do(task: Task, send: Send) -> list[Check]:
             on_stage=on_stage,
             on_progress=lambda done, total: send(Advanced(done=done, total=total)),
             timing_cache=task.timing_cache,
+            transcript=task.transcript,
         ).checks

@@ -35,6 +35,13 @@ class Offer(BaseModel):
     """What it cannot do, though the machine has NVIDIA's driver, and why."""
 
 
+class Earlier(BaseModel):
+    """A build of the same graph."""
+
+    transcript: Path
+    checks: list[Check]
+
+
 class Task(BaseModel):
     kind: Kind
     module: Path
@@ -51,6 +58,10 @@ class Task(BaseModel):
     scratch: Path
     timing_cache: Path | None = None
     fingerprint: bool = False
+    transcript: Path | None = None
+    """Where to leave the builder's answers, for a later task's `earlier`."""
+    earlier: Earlier | None = None
+    """With it no engine is built: the task only tells of that build in its own locations."""
 
     @property
     def folder(self) -> Path:

@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +18,22 @@ from hlo2trt.quantization import SCALES_FILE
 from hlo2trt_service import logs
 from hlo2trt_service.builder.builder import Builder, KilledError, NotStartedError, Output
 from hlo2trt_service.builder.journal import Journal
-from hlo2trt_service.builder.messages import Advanced, Fingerprint, Outcome, StageStarted, Task
+from hlo2trt_service.builder.messages import (
+    Advanced,
+    Earlier,
+    Fingerprint,
+    Outcome,
+    StageStarted,
+    Task,
+)
 from hlo2trt_service.failures import CANNOT_WRITE, explain
-from hlo2trt_service.jobs.cache import TIMING_CACHE, builder_key, graph_key
+from hlo2trt_service.jobs.cache import (
+    TIMING_CACHE,
+    TRANSCRIPT,
+    builder_key,
+    depends_on_locations,
+    graph_key,
+)
 from hlo2trt_service.jobs.lanes import target_for
 from hlo2trt_service.jobs.leases import Job, Progress
 from hlo2trt_service.jobs.probes import Probes
@@ -45,6 +60,16 @@ class _InterruptedError(Exception):
 
 def _outage(problem: str, *, counted: bool = False) -> _InterruptedError:
     return _InterruptedError(f"of an outage: {problem.rstrip('.')}", counted=counted)
+
+
+def _afresh(task: Task, folder: str) -> Task:
+    """For another child, out of the way of what the last one left. It does not ask the cache."""
+    (scratch := task.scratch / folder).mkdir()
+    return task.model_copy(update={"scratch": scratch, "fingerprint": False})
+
+
+def _names_lines(file: str) -> bool:
+    return file == "plan.json" or fnmatch(file, "kernels*.json")
 
 
 class Attempt:
@@ -104,6 +129,17 @@ class Attempt:
         self._journal.start("read")
         task = self._task(scratch)
         result = Result(builder_key=self._builder_key)
+        if earlier := self._run(task, result):
+            if depends_on_locations(self.job.request):
+                return earlier
+            if relocated := self._relocated(earlier, task):
+                return relocated
+            self._run(task := _afresh(task, "rebuilding"), result)
+        self._store(task, result)
+        return result
+
+    def _run(self, task: Task, result: Result) -> Result | None:
+        """Fills in `result`, unless it first finds an earlier one of the same graph."""
         with closing(self._builder.run(task)) as messages:
             for message in messages:
                 match message:
@@ -126,8 +162,25 @@ class Attempt:
                         if message.traceback:
                             logger.error("bug", extra=logs.fields(traceback=message.traceback))
                 self._check_in()
-        self._store(task, result)
-        return result
+        return None
+
+    def _relocated(self, earlier: Result, task: Task) -> Result | None:
+        """The same bundle, with a plan, kernels and checks that name this module's lines."""
+        blob = earlier.files.get(TRANSCRIPT)
+        if not (transcript := blob and self._fetch(blob.sha256, task.scratch)):
+            return None
+        task = _afresh(task, "relocating")
+        task.earlier = Earlier(transcript=transcript, checks=earlier.checks)
+        self._run(task, told := Result())
+        if told.error:
+            self._journal.write([f"Build {earlier.reused_from} is not reused. {told.error.detail}"])
+            return None
+        self._journal.start("store")
+        files = {name: blob for name, blob in earlier.files.items() if not _names_lines(name)}
+        files |= {x.name: self._keep(x) for x in task.folder.iterdir() if _names_lines(x.name)}
+        result = replace(earlier, files=files, checks=told.checks)
+        # The earlier build may have been deleted meanwhile, and its files collected.
+        return result if self._patiently(partial(self._jobs.cache.holds, result)) else None
 
     def _task(self, scratch: Path) -> Task:
         request = self.job.request
@@ -163,6 +216,7 @@ class Attempt:
             scratch=scratch,
             timing_cache=timings,
             fingerprint=True,
+            transcript=None if depends_on_locations(request) else scratch / TRANSCRIPT,
         )
 
     def _fetch(self, digest: str, scratch: Path) -> Path | None:
@@ -184,8 +238,7 @@ class Attempt:
         else:
             self._journal.start("store")
             paths = list(task.folder.iterdir())
-            if task.timing_cache and task.timing_cache.exists():
-                paths.append(task.timing_cache)
+            paths += [x for x in (task.timing_cache, task.transcript) if x and x.exists()]
             if task.kind == "build":
                 manifest = Manifest.model_validate_json(
                     (task.folder / "manifest.json").read_bytes()
@@ -195,8 +248,12 @@ class Attempt:
                 result.entries = [*manifest.entries]
                 known = {s.file: Blob(s.sha256, s.bytes) for s in manifest.files}
         for path in {*paths, *(task.folder / name for name in known)}:
-            result.files[path.name] = blob = known.get(path.name) or Blob.of(path)
-            self._patiently(partial(self._jobs.blobs.add, (blob, path)))
+            result.files[path.name] = self._keep(path, known.get(path.name))
+
+    def _keep(self, path: Path, known: Blob | None = None) -> Blob:
+        blob = known or Blob.of(path)
+        self._patiently(partial(self._jobs.blobs.add, (blob, path)))
+        return blob
 
     def _patiently(
         self,

@@ -3,6 +3,9 @@
 The request key needs only the digests of the uploads, so a repeat is answered without a worker.
 The graph key needs the module read, and matches across wire forms and source locations.
 Either counts only with the builder key: the same compiler, backend version and GPU.
+
+A plan names its module's file and lines. So the request key answers only under the same name, and
+what the graph key finds is told again in the new module's locations.
 """
 
 import hashlib
@@ -22,6 +25,7 @@ from hlo2trt_service.storage.blob import Blob
 from hlo2trt_service.storage.catalogue import Blobs
 
 TIMING_CACHE = "timing.cache"
+TRANSCRIPT = "transcript.json"
 
 
 def request_key(kind: Kind, request: BuildRequest) -> str:
@@ -39,13 +43,18 @@ def builder_key(compiler_version: str, target: Target) -> str:
     return _key(compiler_version, target.model_dump())
 
 
-def _asked(request: BuildRequest) -> tuple[object, ...]:
+def depends_on_locations(request: BuildRequest) -> bool:
+    """If so, both keys match only the same bytes under the same names."""
+    options = request.options
     # The same graph, or the same text under another name, has other ops on those source lines.
-    by_line = any(":" in kept for kept in request.options.keep_fp32)
+    by_line = any(":" in kept for kept in options.keep_fp32)
     # Entries are named after their files, and quantized layers after what the module calls them.
-    by_name = by_line or request.more_modules or request.options.entries or request.options.quantize
+    return bool(by_line or request.more_modules or options.entries or options.quantize)
+
+
+def _asked(request: BuildRequest) -> tuple[object, ...]:
     others = [each.model_dump() for each in request.more_modules]
-    located = (request.module, request.name, *others) if by_name else ()
+    located = (request.module, request.name, *others) if depends_on_locations(request) else ()
     ranges = [each.sha256 for each in request.calibration], request.scales
     return request.samples, ranges, request.options.model_dump(mode="json"), *located
 
@@ -58,11 +67,19 @@ class Cache:
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self._database, self._blobs = database, blobs
 
-    def by_request(self, key: str, builders: Iterable[str], single_engine: bool) -> Result | None:
-        return self._find(_BY_REQUEST, key, builders, single_engine)
+    def by_request(
+        self, kind: Kind, request: BuildRequest, builders: Iterable[str]
+    ) -> Result | None:
+        wanted = {"key": request_key(kind, request), "by": [*builders], "name": request.name}
+        return self._find(_BY_REQUEST, wanted, request.single_engine)
 
     def by_graph(self, key: str, builder: str, single_engine: bool) -> Result | None:
-        return self._find(_BY_GRAPH, key, [builder], single_engine)
+        return self._find(_BY_GRAPH, {"key": key, "by": [builder]}, single_engine)
+
+    def holds(self, result: Result) -> bool:
+        """Whether its files are all there. If so, they stay for another grace period."""
+        digests = {blob.sha256 for blob in result.files.values()}
+        return bool(digests) and self._blobs.touch(*digests).keys() == digests
 
     def latest_timings(self, builder: str) -> Blob | None:
         """The timing cache left by the last build on the same backend version and GPU model."""
@@ -78,10 +95,10 @@ class Cache:
         return self._blobs.touch(digest).get(digest) if digest else None
 
     def _find(
-        self, query: sql.Executable, key: str, builders: Iterable[str], single_engine: bool
+        self, query: sql.Executable, wanted: dict[str, object], single_engine: bool
     ) -> Result | None:
         with self._database.read() as connection:
-            if not (row := connection.execute(query, {"key": key, "by": list(builders)}).first()):
+            if not (row := connection.execute(query, wanted).first()):
                 return None
             outputs = connection.execute(_OUTPUTS, {"build": row.id}).all()
         result = Result(
@@ -95,23 +112,25 @@ class Cache:
             seal=row.seal,
             reused_from=row.id,
         )
-        digests = {file.sha256 for file in outputs}
-        whole = digests and self._blobs.touch(*digests).keys() == digests
-        return result if whole and result.answers(single_engine) else None
+        return result if self.holds(result) and result.answers(single_engine) else None
 
 
-def _newest(key: sql.Column[str]) -> sql.Executable:
+def _newest(key: sql.Column[str], *more: sql.ColumnElement[bool]) -> sql.Executable:
     built_by = builds.c.builder_key.in_(sql.bindparam("by", expanding=True))
     return (
         sql.select(builds)
         .where(key == sql.bindparam("key"), builds.c.status == "succeeded")
-        .where(built_by, ~builds.c.evicted)
+        .where(built_by, ~builds.c.evicted, *more)
         .order_by(builds.c.number.desc())
         .limit(1)
     )
 
 
-_BY_REQUEST = _newest(builds.c.request_key)
+NAME = sql.func.coalesce(
+    builds.c.request["name"].as_string(), BuildRequest.model_fields["name"].default
+)
+"""A stored request leaves out its defaults."""
+_BY_REQUEST = _newest(builds.c.request_key, sql.bindparam("name") == NAME)
 _BY_GRAPH = _newest(builds.c.graph_key)
 _OUTPUTS = sql.select(files).where(
     files.c.build_id == sql.bindparam("build"), ~files.c.name.startswith(INPUT)

@@ -55,7 +55,7 @@ class Intake:
         builders = {builder_key(x.compiler_version, target_for(kind, options, x)) for x in able}
         lane = lane_for(kind, options, able)
         inputs = self._inputs(request)
-        result = self.cache.by_request(request_key(kind, request), builders, request.single_engine)
+        result = self.cache.by_request(kind, request, builders)
         try:
             build_id = self._insert(kind, request, lane, idempotency_key, inputs, result)
         except sql.exc.IntegrityError:

@@ -19,6 +19,7 @@ from hlo2trt_service.builder.messages import Kind
 from hlo2trt_service.database import NOW, Counters, Database
 from hlo2trt_service.database.tables import builds
 from hlo2trt_service.failures import CANNOT_WRITE
+from hlo2trt_service.jobs.cache import NAME
 from hlo2trt_service.jobs.lanes import Lane
 from hlo2trt_service.jobs.results import Result, append_log, settle, tally
 from hlo2trt_service.jobs.signals import Signals
@@ -34,7 +35,7 @@ _HELD = builds.update().where(
 )
 _LEASE = builds.update().where(builds.c.id == sql.bindparam("build")).values(leased_at=NOW)
 _TWINS = (
-    sql.select(builds.c.id, builds.c.request)
+    sql.select(builds.c.id, builds.c.request, NAME.label("name"))
     .where(builds.c.request_key == sql.bindparam("key"), builds.c.status == "queued")
     .with_for_update(skip_locked=True)
 )
@@ -131,7 +132,8 @@ class Leases:
             shared = dataclasses.replace(result, reused_from=job.id)
             twins = connection.execute(_TWINS, {"key": job.request_key}).all()
             for twin in twins:
-                if not result.error and result.answers(twin.request.get("single_engine", False)):
+                answers = result.answers(twin.request.get("single_engine", False))
+                if answers and not result.error and twin.name == job.request.name:
                     settle(connection, twin.id, shared)
                     ended.append(twin.id)
                     counts += tally(shared)
