@@ -42,6 +42,16 @@ class Node(BaseModel):
     """What it cannot do, though its machine has NVIDIA's driver, and why."""
 
 
+class LostNode(BaseModel):
+    """A node that has gone silent without saying that it stops."""
+
+    id: str
+    last_heard_at: datetime
+    workers: int
+    was_running: list[Activity]
+    """What it was building then. Those builds go back to the queue."""
+
+
 class Minute(BaseModel):
     at: datetime
     succeeded: int = 0
@@ -64,6 +74,8 @@ class ServiceStatus(BaseModel):
     farm: bool
     targets: list[Target]
     nodes: list[Node]
+    lost_nodes: list[LostNode] = []
+    """Each stays for five minutes, or until it returns to `nodes`."""
 
     queued: int
     running: int

@@ -63,14 +63,15 @@ def _status(runtime: Runtime) -> ServiceStatus:
     with jobs.database.read() as connection:
         queued, running = count_builds(connection, "queued"), count_builds(connection, "running")
     disk = shutil.disk_usage(jobs.folder.path)
-    nodes, targets = statistics.nodes(jobs), jobs.nodes.targets()
+    lost = {node.id: node for node in jobs.nodes.lost()}
+    nodes = [node for node in statistics.nodes(jobs) if node.id not in lost]
 
     broken = defaultdict(list)
     for node in nodes:
         if node.state == "broken" and node.id != jobs.folder.node_id:
             broken[node.problem].append(node.id)
     reasons = [f"Out of service: {', '.join(ids)}. {why}" for why, ids in broken.items()]
-    reasons += [f"The worker {name} has stopped answering." for name in jobs.nodes.silent()]
+    reasons += [f"The worker {name} has stopped answering." for name in lost]
     offered = {lane for node in jobs.nodes.present() for lane in lanes_of(node.offer)}
     for lane, count in jobs.leases.waiting().items():
         if lane not in offered:
@@ -90,8 +91,9 @@ def _status(runtime: Runtime) -> ServiceStatus:
         reasons=reasons,
         version=__version__,
         farm=runtime.broker is not None,
-        targets=targets,
+        targets=jobs.nodes.targets(),
         nodes=nodes,
+        lost_nodes=[*lost.values()],
         queued=queued,
         running=running,
         max_queued=settings.max_queued,

@@ -11,6 +11,7 @@ from hlo2trt_service.jobs.recovery import ROUND_SECONDS, Recovery
 from hlo2trt_service.jobs.routine import Routine
 from hlo2trt_service.jobs.statistics import sample_gauges
 from hlo2trt_service.jobs.system import Jobs, Role
+from hlo2trt_service.sessions import Sessions
 from hlo2trt_service.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class Runtime:
         with ExitStack() as stack:
             self.jobs = jobs = Jobs(settings)
             stack.callback(jobs.close)
+            self.sessions = Sessions(jobs)
+            if role == "api" and settings.api_keys:
+                stack.callback(Routine("sessions", self.sessions.refresh, 1).stop)
             tries = jobs.tries(role)
             if settings.broker_url:
                 from hlo2trt_service.jobs import farm  # Needs the `farm` extra.
@@ -49,6 +53,7 @@ class Runtime:
                 Routine("recovery", Recovery(jobs).round, ROUND_SECONDS),
                 Routine("reserve", jobs.folder.tend_reserve, 1),
                 Routine("roll call", jobs.nodes.forget_silent, 60),
+                Routine("last work", jobs.nodes.note_last_work, 1),
                 Routine("gauges", partial(sample_gauges, jobs), 5),
                 Routine("counters", jobs.counters.fold, 10),
                 Routine("eviction", partial(evict, jobs), min(settings.eviction_grace_seconds, 30)),

@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import ipaddress
-import time
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -14,10 +13,12 @@ from pydantic import BaseModel
 from hlo2trt.errors import ForbiddenError, UnauthorizedError
 from hlo2trt_service.api.context import Service
 from hlo2trt_service.api.problems import problems
+from hlo2trt_service.runtime import Runtime
+from hlo2trt_service.sessions import SESSION_SECONDS
 from hlo2trt_service.settings import Settings
 
-COOKIE = "hlo2trt_session"
-SESSION_SECONDS = 12 * 3600
+COMMON_COOKIE = "hlo2trt_session"
+"""For programs. A browser would share it among all the services of a host, whatever their ports."""
 
 _scheme = HTTPBearer(auto_error=False, scheme_name="apiKey", description="If the service has keys.")
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_scheme)]
@@ -35,7 +36,7 @@ async def authorize(request: Request, service: Service, bearer: Bearer) -> None:
     settings = service.settings
     if _known_key(settings, bearer):
         return
-    if settings.api_keys and (bearer or not _has_session(request, settings)):
+    if settings.api_keys and (bearer or not await _has_session(request, service)):
         raise UnauthorizedError("Send a valid API key, as the header Authorization: Bearer KEY.")
     _refuse_other_sites(request)
     if not settings.api_keys:
@@ -46,7 +47,7 @@ async def authorize(request: Request, service: Service, bearer: Bearer) -> None:
 async def get_session(request: Request, service: Service) -> Session:
     """Whether this browser needs to sign in."""
     required = bool(service.settings.api_keys)
-    return Session(required=required, signed_in=_has_session(request, service.settings))
+    return Session(required=required, signed_in=await _has_session(request, service))
 
 
 @router.post("", status_code=204)
@@ -54,20 +55,26 @@ async def sign_in(request: Request, response: Response, service: Service, bearer
     """Trades the API key for a cookie, with which a browser can follow links and event streams."""
     if not (key := _known_key(service.settings, bearer)):
         raise UnauthorizedError("That is not one of this service's API keys.")
-    response.set_cookie(
-        COOKIE,
-        _token(key, str(int(time.time()) + SESSION_SECONDS)),
-        max_age=SESSION_SECONDS,
-        httponly=True,
-        samesite="strict",
-        secure=request.url.scheme == "https",
-    )
+    token, is_browser = service.sessions.begin(key), "origin" in request.headers
+    for name in [_own_cookie(service)] if is_browser else [COMMON_COOKIE, _own_cookie(service)]:
+        response.set_cookie(
+            name,
+            token,
+            max_age=SESSION_SECONDS,
+            httponly=True,
+            samesite="strict",
+            secure=request.url.scheme == "https",
+        )
 
 
-@router.delete("", status_code=204)
-async def sign_out(response: Response) -> None:
-    """Removes the cookie."""
-    response.delete_cookie(COOKIE, httponly=True, samesite="strict")
+@router.delete("", status_code=204, responses=problems(503, 507))
+def sign_out(request: Request, response: Response, service: Service) -> None:
+    """Ends the session, so that no copy of its cookie is accepted, and removes the cookie."""
+    cookies = _our_cookies(request, service)
+    for token in {*cookies.values()}:
+        service.sessions.end(token)
+    for name in sorted({*cookies, _own_cookie(service)}):
+        response.delete_cookie(name, httponly=True, samesite="strict")
 
 
 def _keys(settings: Settings) -> list[str]:
@@ -84,17 +91,21 @@ def _known_key(settings: Settings, bearer: HTTPAuthorizationCredentials | None) 
     return matches[0] if matches else None
 
 
-def _token(key: str, expiry: str) -> str:
-    """Signed by the key itself: every replica accepts it, until that key is withdrawn."""
-    signature = hmac.new(key.encode(), f"hlo2trt session {expiry}".encode(), "sha256")
-    return f"{expiry}.{signature.hexdigest()}"
+def _own_cookie(service: Runtime) -> str:
+    return f"{COMMON_COOKIE}_{service.sessions.service_id}"
 
 
-def _has_session(request: Request, settings: Settings) -> bool:
-    token = request.cookies.get(COOKIE, "")
-    expiry = token.partition(".")[0]
-    signed = [key for key in _keys(settings) if _same(token, _token(key, expiry))]
-    return bool(signed) and int(expiry) > time.time()
+def _our_cookies(request: Request, service: Runtime) -> dict[str, str]:
+    given = {name: request.cookies.get(name, "") for name in (_own_cookie(service), COMMON_COOKIE)}
+    return {name: token for name, token in given.items() if service.sessions.is_ours(token)}
+
+
+async def _has_session(request: Request, service: Runtime) -> bool:
+    database_is_well = not service.probes.problems["database"]
+    for token in {*_our_cookies(request, service).values()}:
+        if not await service.sessions.has_ended(token, ask_database=database_is_well):
+            return True
+    return False
 
 
 def _refuse_other_sites(request: Request) -> None:

@@ -140,6 +140,14 @@ nodes = Table(
     Column("compiler_version", Text, nullable=False),
     Column("targets", _Json, nullable=False),
     Column("problem", Text),
+    Column("last_work", _Json),  # what it was building when it fell silent
+)
+
+ended_sessions = Table(  # signed out of before their time
+    "ended_sessions",
+    metadata,
+    Column("sha256", Text, primary_key=True),  # of the cookie
+    Column("expires_at", Double, nullable=False),
 )
 
 installation = Table(  # one row

@@ -1,5 +1,7 @@
 """The processes that build, and the targets that they offer."""
 
+import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +11,10 @@ from hlo2trt.capabilities import require_types, why_not_on
 from hlo2trt.errors import TargetUnavailableError, UnavailableError
 from hlo2trt.manifest import Target
 from hlo2trt.options import Options
-from hlo2trt.status import NodeState
+from hlo2trt.status import Activity, LostNode, NodeState
 from hlo2trt_service.builder.messages import Kind, Offer
 from hlo2trt_service.database import NOW, Database
-from hlo2trt_service.database.tables import nodes
+from hlo2trt_service.database.tables import builds, nodes
 from hlo2trt_service.jobs.lanes import refits, runs_engines
 
 SILENT_SECONDS = 8
@@ -35,6 +37,7 @@ class Nodes:
         """`own` is this process, which is there however long ago it said so."""
         self._database, self._lease_seconds = database, lease_seconds
         self._silence = sql.case((nodes.c.id == own, 0), else_=NOW - nodes.c.seen_at)
+        self._lost_after = min(SILENT_SECONDS, lease_seconds)
         fresh = self._silence <= lease_seconds
         self._select_fresh = sql.select(nodes).where(fresh).order_by(nodes.c.id)
 
@@ -44,6 +47,7 @@ class Nodes:
             "state": node.state,
             "workers": node.workers,
             "problem": node.problem,
+            "last_work": None,
         }
         values |= _as_columns(node.offer)
         insert = self._database.insert(nodes).values(id=node.id, **values)
@@ -59,10 +63,45 @@ class Nodes:
         with self._database.write() as connection:
             connection.execute(nodes.delete().where(long_gone))
 
-    def silent(self) -> list[str]:
-        overdue = self._silence > min(SILENT_SECONDS, self._lease_seconds)
+    def note_last_work(self) -> None:
+        """Of nodes that are overdue, before their leases lapse and their builds go to others."""
+        overdue = (self._silence > self._lost_after / 2) & nodes.c.last_work.is_(None)
         with self._database.read() as connection:
-            return [*connection.scalars(sql.select(nodes.c.id).where(overdue).order_by(nodes.c.id))]
+            names = connection.scalars(sql.select(nodes.c.id).where(overdue)).all()
+        for name in names:
+            work = [activity.model_dump(mode="json") for activity in self.activities()[name]]
+            with self._database.write() as connection:
+                note = nodes.update().where(nodes.c.id == name, overdue)
+                connection.execute(note, {"last_work": work})
+
+    def lost(self) -> list[LostNode]:
+        query = sql.select(nodes, self._silence.label("silence")).order_by(nodes.c.id)
+        with self._database.read() as connection:
+            rows = connection.execute(query.where(self._silence > self._lost_after)).all()
+        return [
+            LostNode(
+                id=row.id,
+                last_heard_at=time.time() - float(row.silence),  # The database has its own clock.
+                workers=row.workers,
+                was_running=self.activities()[row.id] if row.last_work is None else row.last_work,
+            )
+            for row in rows
+        ]
+
+    def activities(self) -> defaultdict[str, list[Activity]]:
+        """The running builds of each node."""
+        running = defaultdict(list)
+        with self._database.read() as connection:
+            for row in connection.execute(sql.select(builds).where(builds.c.status == "running")):
+                running[row.worker].append(
+                    Activity(
+                        build=row.id if row.kind == "build" else None,
+                        name=row.request.get("name", "module"),
+                        stage=row.stages[-1]["name"] if row.stages else None,
+                        started_at=row.started_at,
+                    )
+                )
+        return running
 
     def present(self) -> list[Presence]:
         with self._database.read() as connection:

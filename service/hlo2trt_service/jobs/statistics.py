@@ -2,12 +2,11 @@
 
 import statistics
 import time
-from collections import defaultdict
 from datetime import UTC, datetime
 
 import sqlalchemy as sql
 
-from hlo2trt.status import Activity, Minute, Node
+from hlo2trt.status import Minute, Node
 from hlo2trt_service.database.tables import builds, gauges
 from hlo2trt_service.jobs.records import count_builds
 from hlo2trt_service.jobs.system import Jobs
@@ -72,17 +71,7 @@ def build_seconds(jobs: Jobs) -> tuple[float | None, float | None]:
 
 
 def nodes(jobs: Jobs) -> list[Node]:
-    running = defaultdict(list)
-    with jobs.database.read() as connection:
-        for row in connection.execute(sql.select(builds).where(builds.c.status == "running")):
-            running[row.worker].append(
-                Activity(
-                    build=row.id if row.kind == "build" else None,
-                    name=row.request.get("name", "module"),
-                    stage=row.stages[-1]["name"] if row.stages else None,
-                    started_at=row.started_at,
-                )
-            )
+    running = jobs.nodes.activities()
     return [
         Node(
             id=node.id,

@@ -1,0 +1,16 @@
+"""The browser sessions that were signed out of, and what a lost node was building."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    op.add_column("nodes", sa.Column("last_work", sa.JSON(none_as_null=True), nullable=True))
+    op.create_table(
+        "ended_sessions",
+        sa.Column("sha256", sa.Text, primary_key=True),
+        sa.Column("expires_at", sa.Double, nullable=False),
+    )
