@@ -1,9 +1,9 @@
 // Talks to the service. Every URL is relative, so the dashboard also works under a path prefix.
 
 import { setClock } from "./clock.js";
+import { connection, heard, isAnswer, isThere, stirred } from "./connection.js";
 
-/** Says "reachable", "unreachable" or "unauthorized" after each request. */
-export const connection = new EventTarget();
+export { connection };
 
 /** What the pages need to know of `GET /v1/session`. */
 export const session = { required: false };
@@ -15,9 +15,13 @@ export class ApiError extends Error {
   }
 }
 
+const PATIENCE_SECONDS = 60;
+const PATIENCE_WHILE_AWAY_SECONDS = 15;
+const SERVICE_AT_FAULT = ["unavailable", "queue_full", "storage_full"];
+
 const UNREACHABLE = {
   title: "The service cannot be reached",
-  detail: "It may be restarting, or the network may be down.",
+  detail: "It may be restarting or frozen, or the network may be down.",
   code: "unreachable",
 };
 
@@ -25,49 +29,107 @@ export const buildUrl = (id, rest = "") => `v1/builds/${encodeURIComponent(id)}$
 
 export const get = (url, signal) => send("GET", url, { signal });
 
-/** The reply's JSON. XMLHttpRequest, since `fetch` cannot tell how much of an upload has gone. */
-export function send(method, url, { body, headers = {}, signal, onprogress } = {}) {
-  return new Promise((resolve, reject) => {
+/**
+ * The reply's JSON. The request is given up after `seconds` in which no byte has moved. One that
+ * has a body and can be cancelled, such as a dry run, may take as long as the service is there.
+ */
+export async function send(method, url, options = {}) {
+  const { body, signal, seconds = body && signal ? Infinity : PATIENCE_SECONDS } = options;
+  signal?.throwIfAborted();
+  const { request, gaveUp } = await exchange(method, url, { ...options, seconds });
+  signal?.throwIfAborted();
+  const { status, responseText } = request;
+  const type = request.getResponseHeader("Content-Type");
+  if (!isAnswer(status, type)) {
+    const problem = gaveUp ? lateness(seconds) : await breakage(status, body);
     signal?.throwIfAborted();
-    const request = new XMLHttpRequest();
-    const abort = () => request.abort();
-    request.open(method, url);
-    if (method === "GET") request.timeout = 60_000;
-    for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
-    if (onprogress) request.upload.onprogress = ({ loaded, total }) => onprogress(loaded / total);
-    const askedAt = performance.now();
+    throw new ApiError(problem);
+  }
+  heard();
+  if (status < 300) return responseText ? parse(responseText) : null;
+  const problem = type?.includes("problem+json") ? parse(responseText) : proxyRefusal(status);
+  if (status === 401) connection.dispatchEvent(new Event("unauthorized"));
+  if (SERVICE_AT_FAULT.includes(problem.code)) {
+    connection.dispatchEvent(new CustomEvent("refused", { detail: problem }));
+  }
+  throw new ApiError(problem);
+}
+
+/** XMLHttpRequest, since `fetch` cannot tell how much of an upload has gone. */
+function exchange(method, url, { body, headers = {}, signal, onprogress, seconds }) {
+  const request = new XMLHttpRequest();
+  const askedAt = performance.now();
+  const abort = () => request.abort();
+  let [waited, waitedAway, gaveUp] = [0, 0, false];
+
+  request.open(method, url);
+  for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
+  request.onprogress = () => {
+    waited = 0;
+    stirred();
+  };
+  request.upload.onprogress = ({ loaded, total }) => {
+    request.onprogress();
+    onprogress?.(loaded / total);
+  };
+  const watchdog = setInterval(() => {
+    waited += 1;
+    waitedAway = connection.away ? waitedAway + 1 : 0;
+    gaveUp = waited >= seconds || waitedAway >= PATIENCE_WHILE_AWAY_SECONDS;
+    if (gaveUp) abort();
+  }, 1000);
+  signal?.addEventListener("abort", abort);
+  request.send(body);
+
+  return new Promise((resolve) => {
     request.onloadend = () => {
+      clearInterval(watchdog);
+      signal?.removeEventListener("abort", abort);
       const time = request.getResponseHeader("X-Service-Time");
       if (time) setClock(time * 1000, askedAt);
-      signal?.removeEventListener("abort", abort);
-      try {
-        signal?.throwIfAborted();
-        resolve(outcome(request));
-      } catch (error) {
-        reject(error);
-      }
+      resolve({ request, gaveUp });
     };
-    signal?.addEventListener("abort", abort);
-    request.send(body);
   });
 }
 
-function outcome(request) {
-  const { status, responseText } = request;
-  const ours = request.getResponseHeader("Content-Type")?.includes("problem+json");
-  // A proxy answers with an error of its own when the service behind it is away.
-  const away = status === 0 || (status >= 500 && !ours);
-  connection.dispatchEvent(new Event(away ? "unreachable" : "reachable"));
-  if (status === 401) connection.dispatchEvent(new Event("unauthorized"));
-  if (away) throw new ApiError(UNREACHABLE);
-  if (status < 300) return responseText ? parse(responseText) : null;
-  const refusal = {
-    title: "A proxy refused the request",
-    detail: `HTTP ${status}.`,
-    code: "proxy",
-  };
-  throw new ApiError(ours ? parse(responseText) : refusal);
+function lateness(seconds) {
+  if (connection.away) return UNREACHABLE;
+  const detail = `The service gave no answer in ${seconds} s.`;
+  return { title: "The request took too long", detail, code: "timeout" };
 }
+
+/** Why a request ended with no answer from the service. The browser does not say. */
+async function breakage(status, body) {
+  const unreadable = await firstUnreadable(body);
+  if (unreadable) {
+    const name = unreadable.name ?? "A file";
+    const detail = `${name} has changed on disk, or is gone, since it was chosen. Choose it again.`;
+    return { title: "The file cannot be read", detail, code: "unreadable_file" };
+  }
+  if (connection.away || !(await isThere())) return UNREACHABLE;
+  if (status) return proxyRefusal(status);
+  const detail = "Its connection broke, though the service answers. Try again.";
+  return { title: "The request did not get through", detail, code: "interrupted" };
+}
+
+async function firstUnreadable(body) {
+  for (const part of body instanceof FormData ? body.values() : [body]) {
+    if (!(part instanceof Blob)) continue;
+    const reader = part.stream().getReader();
+    try {
+      await reader.read();
+      reader.cancel();
+    } catch {
+      return part;
+    }
+  }
+}
+
+const proxyRefusal = (status) => ({
+  title: "A proxy refused the request",
+  detail: `HTTP ${status}.`,
+  code: "proxy",
+});
 
 /** JSON, with integers past 2^53 (bounds may be any int64) kept exact as BigInt. */
 export function parse(text) {

@@ -47,6 +47,12 @@ export const agreement = ({ top_k: k, top_k_agreement: share }) =>
 export const secondsBetween = (start, end) =>
   Math.max((end ? Date.parse(end) : now()) - Date.parse(start), 0) / 1000;
 
+/** How old something is, to the second. */
+export function age(timestamp) {
+  const seconds = Math.round(secondsBetween(timestamp));
+  return seconds < 60 ? `${seconds} s` : duration(seconds);
+}
+
 export function ago(timestamp) {
   const minutes = Math.floor(secondsBetween(timestamp) / 60);
   if (minutes < 1) return "just now";

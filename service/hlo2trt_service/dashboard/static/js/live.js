@@ -1,6 +1,7 @@
 // Keeps what a page shows up to date.
 
 import { problemOf } from "./api.js";
+import { connection } from "./connection.js";
 
 /**
  * Runs `load` now and then every few seconds while the tab is visible, until `signal` aborts.
@@ -19,9 +20,12 @@ export function poll(signal, seconds, load, onproblem = () => {}) {
       if (error.name === "AbortError") return;
       onproblem(problemOf(error));
     }
-    timer = setTimeout(() => document.hidden || refresh(), seconds * 1000);
+    clearTimeout(timer);
+    timer = setTimeout(refreshIfSeen, seconds * 1000);
   }
-  document.addEventListener("visibilitychange", () => document.hidden || refresh(), { signal });
+  const refreshIfSeen = () => document.hidden || refresh();
+  document.addEventListener("visibilitychange", refreshIfSeen, { signal });
+  connection.addEventListener("reachable", refreshIfSeen, { signal });
   signal.addEventListener("abort", refresh);
   refresh();
   return refresh;

@@ -1,7 +1,9 @@
-// The frame around the pages: routing, sign-in, theme and the state of the connection.
+// The frame around the pages: which one the address names, once the service lets us in.
 
-import { connection, get, problemOf, send, session } from "./api.js";
+import { watchConnection } from "./connection.js";
 import { h, patch, show } from "./dom.js";
+import { startHeader } from "./header.js";
+import { watchHealth } from "./health.js";
 import { poll } from "./live.js";
 import { buildPage } from "./pages/build.js";
 import { diffPage } from "./pages/diff.js";
@@ -10,9 +12,10 @@ import { newBuildPage } from "./pages/new_build.js";
 import { signInPage } from "./pages/sign_in.js";
 import { statusPage } from "./pages/status.js";
 import { problemView } from "./problems.js";
-import { badge, button, empty, loading, toast } from "./widgets.js";
+import { account, checkSession } from "./session.js";
+import { empty, loading } from "./widgets.js";
 
-// A page gets `{ id, query, signal, setHealth }` and returns its elements. `signal` aborts on leaving.
+// A page gets `{ id, query, signal }` and returns its elements. `signal` aborts on leaving.
 const ROUTES = [
   { pattern: /^\/?$/, page: statusPage, tab: "#/" },
   { pattern: /^\/builds\/?$/, page: listPage, tab: "#/builds" },
@@ -24,105 +27,62 @@ const ROUTES = [
     page: () => empty("There is no such page", h("a", { href: "#/" }, "See the status")),
   },
 ];
-const THEMES = ["auto", "light", "dark"];
 
 const main = document.querySelector("main");
-const state = { signedOut: false, offline: false, health: null, theme: "auto" };
-let visit = new AbortController();
 
-function leave() {
-  visit.abort();
-  visit = new AbortController();
-  return visit.signal;
+/** Makes a function that aborts the signal that it last gave, and gives a new one. */
+function succession() {
+  let current;
+  return () => {
+    current?.abort();
+    current = new AbortController();
+    return current.signal;
+  };
 }
+const [nextVisit, nextSession] = [succession(), succession()];
 
 function route() {
-  const signal = leave();
+  const signal = nextVisit();
   const [, path, search] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
   const { pattern, page, tab } = ROUTES.find(({ pattern }) => pattern.test(path));
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === tab ? "page" : null;
   }
   document.title = "hlo2trt";
-  if (state.signedOut)
-    return show(
-      main,
-      signInPage(() => setSignedOut(false)),
-    );
-  const query = new URLSearchParams(search);
-  show(main, page({ id: path.match(pattern)[1], query, signal, setHealth }));
-  if (page !== statusPage) {
-    poll(signal, 10, async (turn) => setHealth(await get("v1/status", turn)));
-  }
+  const given = { id: path.match(pattern)[1], query: new URLSearchParams(search), signal };
+  show(main, (account.signedOut ? signInPage : page)(given));
 }
 
-function setHealth({ healthy }) {
-  change({ health: healthy ? "healthy" : "degraded" });
-}
-
-function setSignedOut(signedOut) {
-  if (signedOut === state.signedOut) return;
-  session.required = true;
-  change({ signedOut, health: null });
+function enter() {
+  const signal = nextSession();
+  if (!account.signedOut) watchHealth(signal);
   route();
 }
 
-function change(changes) {
-  const { signedOut, offline, health, theme } = Object.assign(state, changes);
-  document.documentElement.dataset.theme = theme;
-  document.body.classList.toggle("offline", offline);
-  patch(
-    document.getElementById("connection"),
-    offline && h("p", "The service cannot be reached. What you see may be stale; retrying…"),
-  );
-  patch(
-    document.getElementById("controls"),
-    (offline || health) && h("a", { href: "#/" }, badge(offline ? "offline" : health)),
-    button(`Theme: ${theme}`, nextTheme, { kind: "quiet" }),
-    session.required && !signedOut && button("Sign out", signOut, { kind: "quiet" }),
-  );
-}
-
-function nextTheme() {
-  change({ theme: THEMES[(THEMES.indexOf(state.theme) + 1) % THEMES.length] });
-  storage()?.setItem("theme", state.theme);
-}
-
-function storage() {
-  try {
-    return localStorage;
-  } catch {
-    return null; // The browser is set to keep nothing for this site.
-  }
-}
-
-function signOut() {
-  send("DELETE", "v1/session").then(
-    () => setSignedOut(true),
-    (error) => toast(problemOf(error).detail),
-  );
+function focusPage() {
+  if (!account.signedOut) main.focus({ preventScroll: true });
 }
 
 async function start(signal) {
-  const { required, signed_in: signedIn } = await get("v1/session", signal);
-  session.required = required;
-  change({ signedOut: required && !signedIn });
+  await checkSession(signal);
+  account.addEventListener("turn", () => {
+    enter();
+    focusPage();
+  });
   addEventListener("hashchange", () => {
     route();
     scrollTo(0, 0);
-    if (!state.signedOut) main.focus({ preventScroll: true });
+    focusPage();
   });
-  route();
+  enter();
 }
 
-connection.addEventListener("reachable", () => change({ offline: false }));
-connection.addEventListener("unreachable", () => change({ offline: true }));
-connection.addEventListener("unauthorized", () => setSignedOut(true));
 // Leaving a page cancels its requests, and nobody needs to hear of that.
 addEventListener("unhandledrejection", (event) => {
   if (event.reason?.name === "AbortError") event.preventDefault();
 });
 
-change({ theme: storage()?.getItem("theme") ?? "auto" });
+startHeader();
+watchConnection();
 show(main, loading("Connecting…"));
-poll(visit.signal, 2, start, (problem) => patch(main, problemView(problem)));
+poll(nextVisit(), 2, start, (problem) => patch(main, problemView(problem)));

@@ -5,52 +5,60 @@ import { buildHref, buildTable } from "../builds.js";
 import { area, bars } from "../charts.js";
 import { h, patch } from "../dom.js";
 import * as format from "../format.js";
+import { followHealth, health } from "../health.js";
 import { poll } from "../live.js";
-import { problemView } from "../problems.js";
 import { badge, card, empty, loading, meter } from "../widgets.js";
 
-export function statusPage({ signal, setHealth }) {
-  document.title = "Status · hlo2trt";
-  const page = h("div.stack", loading("Asking the service how it is…"));
+const VERDICTS = {
+  healthy: ["Healthy", "good"],
+  degraded: ["Degraded", "warn"],
+  unknown: ["Unknown", "warn"],
+  offline: ["Unreachable", "bad"],
+};
 
-  async function load(turn) {
-    const status = await get("v1/status", turn);
-    setHealth(status);
-    if (status.stale) return patch(page, verdict(status));
-    const latest = await get("v1/builds?limit=6", turn);
+export function statusPage({ signal }) {
+  document.title = "Status · hlo2trt";
+  const page = h("div.stack");
+  let latest, whyNoLatest;
+
+  function draw() {
+    const now = health();
+    if (!now.state) return patch(page, loading("Asking the service how it is…"));
+    const { status } = now;
     patch(
       page,
-      verdict(status),
-      h("div.figures", figures(status)),
-      h("div.columns", card("Workers", workers(status)), card("Targets", targets(status))),
-      card("Latest builds", latestBuilds(latest)),
+      verdict(now),
+      status?.stale === false && [
+        h("div.figures", figures(status)),
+        h("div.columns", card("Workers", workers(status)), card("Targets", targets(status))),
+        card("Latest builds", whyNoLatest && h("p.dim", whyNoLatest), latestBuilds(latest)),
+      ],
     );
   }
 
-  poll(signal, 2, load, (problem) => {
-    const headline = page.querySelector("h1");
-    // The last figures stay, but not a verdict that nobody can vouch for.
-    if (headline && problem.code === "unreachable") patch(headline, "Unreachable");
-    else patch(page, problemView(problem));
+  async function loadLatest(turn) {
+    [latest, whyNoLatest] = [await get("v1/builds?limit=6", turn), null];
+    draw();
+  }
+
+  followHealth(signal, draw);
+  poll(signal, 2, loadLatest, ({ code, detail }) => {
+    whyNoLatest = code === "unreachable" ? null : `These cannot be brought up to date. ${detail}`;
+    draw();
   });
   return page;
 }
 
-function verdict({ healthy, reasons, version, farm, running, nodes, stale }) {
-  const slots = format.sum(nodes.map((node) => node.workers));
-  const about = [
-    `hlo2trt ${version}`,
-    farm ? `a farm of ${format.count(nodes.length, "node")}` : "one machine",
-    `${running} of ${format.count(slots, "worker")} busy`,
-  ];
+function verdict({ state, reasons, status, oldSince }) {
+  const [headline, tone] = VERDICTS[state];
   return h(
     "section.verdict",
-    { class: healthy ? "good" : "warn" },
+    { class: tone },
     h(
       "div",
-      h("h1", healthy ? "Healthy" : "Degraded"),
-      h("p.dim", stale ? about[0] : about.join(" · ")),
-      !healthy &&
+      h("h1", headline),
+      h("p.dim", status && summary(status, oldSince)),
+      reasons.length > 0 &&
         h(
           "ul",
           reasons.map((reason) => h("li", reason)),
@@ -58,6 +66,20 @@ function verdict({ healthy, reasons, version, farm, running, nodes, stale }) {
     ),
     h("a.button.primary", { href: "#/new" }, "New build"),
   );
+}
+
+function summary({ version, farm, nodes, lost_nodes: lost, stale }, oldSince) {
+  if (stale) return `hlo2trt ${version}`;
+  const slots = format.sum(nodes.map((node) => node.workers));
+  const busy = format.sum(nodes.map((node) => node.running.length));
+  const parts = [
+    `hlo2trt ${version}`,
+    farm ? `a farm of ${format.count(nodes.length, "node")}` : "one machine",
+    lost.length > 0 && `${lost.length} lost`,
+    `${busy} of ${format.count(slots, "worker")} busy`,
+    oldSince && `as of ${format.age(oldSince)} ago`,
+  ];
+  return parts.filter(Boolean).join(" · ");
 }
 
 function figures(status) {
@@ -133,39 +155,63 @@ function figures(status) {
 const figure = (title, value, note, chart) =>
   card(title, h("p.value", value ?? "–"), h("p.note", note ?? "no builds this hour"), chart);
 
-function workers({ nodes }) {
-  if (!nodes.length) {
-    return empty(
-      "No worker is running",
-      h("p", "Start one with ", h("code", "hlo2trt worker"), "."),
+function workers({ nodes, lost_nodes: lost }) {
+  const advice = h("p", "Start one with ", h("code", "hlo2trt worker"), ".");
+  return [
+    lost.map(lostNode),
+    nodes.length ? nodes.map(presentNode) : empty("No worker is running", advice),
+  ];
+}
+
+function presentNode(node) {
+  const idle = node.workers - node.running.length;
+  const offers = node.targets.map((target) => target.gpu ?? format.target(target).name);
+  return h(
+    "div.node",
+    { "data-key": node.id },
+    h("header", h("code", node.id), h("span.dim", offers.join(", ")), badge(node.state)),
+    node.problem && h("p.dim", node.problem),
+    node.gpu && h("p.dim", `Checks engines on ${gpu(node.gpu)}`),
+    node.gpu_problem && h("p.dim", node.gpu_problem),
+    h("ul.slots", node.running.map(activity), idle > 0 && h("li.idle", `${idle} idle`)),
+  );
+}
+
+function lostNode({ id, last_heard_at: heard, was_running: work }) {
+  const when = h("time", { datetime: heard, title: format.moment(heard) }, format.age(heard));
+  const dropped = (each) =>
+    h(
+      "li",
+      { "data-key": each.started_at },
+      subject(each),
+      h("span.dim", each.stage ?? "starting"),
     );
-  }
-  return nodes.map((node) => {
-    const idle = node.workers - node.running.length;
-    const offers = node.targets.map((target) => target.gpu ?? format.target(target).name);
-    return h(
-      "div.node",
-      { "data-key": node.id },
-      h("header", h("code", node.id), h("span.dim", offers.join(", ")), badge(node.state)),
-      node.problem && h("p.dim", node.problem),
-      node.gpu && h("p.dim", `Checks engines on ${gpu(node.gpu)}`),
-      node.gpu_problem && h("p.dim", node.gpu_problem),
-      h("ul.slots", node.running.map(activity), idle > 0 && h("li.idle", `${idle} idle`)),
-    );
-  });
+  return h(
+    "div.node",
+    { "data-key": id },
+    h("header", h("code", id), h("span.badge.bad", "Lost")),
+    h("p.dim", "Last heard ", when, work.length ? " ago. It was building:" : " ago. It was idle."),
+    work.length > 0 && h("ul.slots", work.map(dropped)),
+  );
 }
 
 const gpu = ({ name, compute_capability: capability, memory_bytes: memory }) =>
   `${name} (SM ${capability}, ${format.bytes(memory)})`;
 
-const activity = ({ build, name, stage, started_at: started }) =>
-  h(
+const subject = ({ build, name }) =>
+  build ? h("a.name", { href: buildHref(build) }, name) : h("span.name", `Dry run of ${name}`);
+
+function activity(work) {
+  // While the service is away, nobody knows that the build has gone on.
+  const seconds = format.secondsBetween(work.started_at, health().oldSince);
+  return h(
     "li",
-    { "data-key": started },
+    { "data-key": work.started_at },
     h("span.spinner"),
-    build ? h("a.name", { href: buildHref(build) }, name) : h("span.name", `Dry run of ${name}`),
-    h("span.dim", `${stage ?? "starting"} · ${format.duration(format.secondsBetween(started))}`),
+    subject(work),
+    h("span.dim", `${work.stage ?? "starting"} · ${format.duration(seconds)}`),
   );
+}
 
 function targets(status) {
   if (!status.targets.length) return empty("Nothing is on offer");
@@ -180,7 +226,9 @@ function targets(status) {
   });
 }
 
-function latestBuilds({ builds, next_cursor: more }) {
+function latestBuilds(page) {
+  if (!page) return loading("Loading the builds…");
+  const { builds, next_cursor: more } = page;
   if (!builds.length) {
     const start = h("a", { href: "#/new" }, "Upload a module or try an example");
     return empty("No builds yet", start);
