@@ -112,7 +112,19 @@ def read(module, *, limits=Limits(), weights=None, **options):
 
 
 def plan_of(module, *arrays, shapes=None, **options):
-    return compiler.dry_run(read(as_text(module, *arrays, shapes=shapes), **options))
+    return explained(compiler.dry_run(read(as_text(module, *arrays, shapes=shapes), **options)))
+
+
+def explained(plan):
+    """Holds a plan to giving a reason for each XLA segment, and for one engine after another."""
+    for entry in [x.segments for x in plan.entries.values()] or [range(len(plan.segments))]:
+        segments = [plan.segments[index] for index in entry]
+        for before, segment in zip([None, *segments], segments):
+            if before and before.backend == segment.backend:
+                assert any("depends on data" in reason.message for reason in segment.reasons)
+            assert segment.reasons or segment.backend == "tensorrt"
+        assert not any(x.reasons for x in segments[:1] if x.backend == "tensorrt")
+    return plan
 
 
 def on_a_large_stack(function, *arguments, **named):
@@ -154,6 +166,7 @@ class Built:
 def build(source):
     with tempfile.TemporaryDirectory() as folder:
         compiled = on_a_large_stack(compiler.compile, source, Path(folder))
+        explained(compiled.plan)
         is_rtx = source.options.backend == "tensorrt-rtx"
         assert bool(compiled.kernels) == (source.options.record_kernels and is_rtx)
         kernels = compiled.kernels if is_rtx else Unlisted()

@@ -32,6 +32,7 @@ from hlo2trt_conversions.driver import (
     planning,
     programs,
     recording,
+    remedies,
     reporting,
     targets,
 )
@@ -170,12 +171,12 @@ def compile(
     if single_engine and source.needs_runner:
         raise UnsupportedError(
             "Entries, state and weights outside the engine need a manifest, so the result is no "
-            "bare engine. Build a bundle: write to a .zip, or use /v1/builds."
+            f"bare engine. {remedies.ASK_FOR_A_BUNDLE}"
         )
     if single_engine and options.verifiable:
         raise InvalidOptionsError(
             "verifiable stores samples beside the engine, so the result is no bare engine. "
-            "Build a bundle: write to a .zip, or use /v1/builds."
+            f"{remedies.ASK_FOR_A_BUNDLE}"
         )
     if options.uses_plugins and (samples or options.simulatable or checking.is_asked_for(options)):
         raise InvalidOptionsError(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from hlo2trt.errors import UnsupportedError
 from hlo2trt.manifest import is_stored
+from hlo2trt_conversions.driver.reasons import Refused, follows_from_others
 from hlo2trt_conversions.emulations import (
     EMULATIONS,
     branches,
@@ -82,13 +83,15 @@ class Conversion:
         self.departures: dict[tuple[Origin, str], None] = {}
         self.is_whole = False
         self._cost = Cost()
+        self._entered: list[Op] = []
+        """The ops being converted, outermost first. A refusal leaves them here."""
         backend.take_errors()
 
     @property
     def has_control_flow(self) -> bool:
         return any(cost.has_control_flow for cost in self.costs.values())
 
-    def run(self) -> dict[Op, str]:
+    def run(self) -> dict[Op, Refused]:
         """Gives the ops that were refused, and why."""
         for name, value in self.segment.inputs.items():
             self._add_input(name, value)
@@ -102,7 +105,8 @@ class Conversion:
                     raise Refusal(f"an engine's outputs have ranks up to {LARGEST_RANK}")
                 self._convert(op)
             except (Refusal, UnsupportedError) as refusal:
-                refused[op] = str(refusal).rstrip(". ")
+                refused[op] = _blamed(op, self._entered, str(refusal).rstrip(". "))
+                self._entered.clear()
                 self.net.backend.take_errors()
                 self.net.running = None
                 for result in op.results:  # stand-ins, so that later ops can still be tried
@@ -183,9 +187,12 @@ class Conversion:
             self.owners.setdefault(index, op)
 
     def _convert(self, op: Op) -> None:
+        depth = len(self._entered)
+        self._entered.append(op)
         emulations = _emulations(op)
-        if any(value not in self.tensors for value in op.inputs):
-            raise Refusal("TensorRT has no type or rank for a value that it reads")
+        if missing := next((value for value in op.inputs if value not in self.tensors), None):
+            giver = f"{missing.op.origin.title} in XLA" if missing.op else "the inputs"
+            raise Refusal(f"it reads a {missing.type} from {giver}, which no engine can take in")
         if found := expand(op, emulations, self.facts):
             self._cost.emulated = True
             results = self._expanded(op, found)
@@ -195,8 +202,10 @@ class Conversion:
             except Refusal:
                 if not (found := expand(op, _WHEN_REFUSED, self.facts)):
                     raise
+                del self._entered[depth + 1 :]
                 results = self._expanded(op, found)
         self.tensors.update(zip(op.results, results))
+        self._entered.pop()
 
     def _native(self, op: Op) -> Sequence[Tensor]:
         if type(op.kind) not in CONVERTERS or op in self.by_definition:
@@ -236,10 +245,24 @@ def has_definition(op: Op) -> bool:
     return bool(_WHEN_REFUSED.of(op))
 
 
+def _blamed(op: Op, entered: Sequence[Op], why: str) -> Refused:
+    """Of a loop or a branch, finds the op inside that is at fault."""
+    last = entered[-1] if entered else op
+    if last.is_a(o.While, o.Case):  # it is refused for a type before the op that needs it is tried
+        lacking = [x for x in last.walk() if not x.is_a(o.While, o.Case) and _lacked_type(x)]
+        last = min(lacking, key=follows_from_others, default=last)
+        why = _lacked_type(last) or why
+    return Refused(why, last.origin if op.regions and last.origin != op.origin else None)
+
+
+def _lacked_type(op: Op) -> str | None:
+    lacked = (x.dtype for x in op.operands + op.results if carrier(x.dtype) not in TRT_NAMES)
+    return next((f"{MLIR_NAME[dtype]} has no TensorRT type" for dtype in lacked), None)
+
+
 def _emulations(op: Op) -> Rules:
-    for value in op.operands + op.results:
-        if carrier(value.dtype) not in TRT_NAMES:
-            raise Refusal(f"{MLIR_NAME[value.dtype]} has no TensorRT type")
+    if lack := _lacked_type(op):
+        raise Refusal(lack)
     if _rank(op) > LARGEST_RANK:
         return _OF_MANY_AXES
     return (

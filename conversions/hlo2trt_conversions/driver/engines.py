@@ -10,7 +10,7 @@ from hlo2trt.errors import BuilderError, TargetUnavailableError
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
-from hlo2trt_conversions.driver import bundling, planning, reporting, targets
+from hlo2trt_conversions.driver import bundling, planning, reasons, remedies, reporting, targets
 from hlo2trt_conversions.driver.conversion import Conversion, has_definition
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.source import Source
@@ -70,7 +70,7 @@ def build_program(
             copies_loop_starts = True
             continue
         op = builder.blame(planned, part, options)
-        cause = planning.refusal(op, lack or reason)
+        cause = reasons.of_op(op, reasons.Refused(lack or reason))
         if has_definition(op) and op not in by_definition:
             by_definition.update(x for x in program.graph.body.ops if x.name == op.name)
         elif (
@@ -82,7 +82,8 @@ def build_program(
             rejected[op] = lack or reason
             lacks |= {lack: None} if lack else {}
         else:
-            raise (TargetUnavailableError if lack else BuilderError).because(cause)
+            advice = remedies.to_allow_a_split(options, single_engine, needs_xla=not op.is_a(o.Cut))
+            raise (TargetUnavailableError if lack else BuilderError).because(cause, advice=advice)
         log.warning("%s Planning again.", cause)
 
 

@@ -2,21 +2,25 @@
 
 import importlib.metadata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hlo2trt.manifest import Manifest, Segment, State, StateUse, Target
-from hlo2trt.report import Plan, PlannedOp, PlannedSegment
+from hlo2trt.report import Plan, PlannedOp, PlannedSegment, Reason
 from hlo2trt.version import __version__
 from hlo2trt_conversions.driver import libraries, printing, refitting
 from hlo2trt_conversions.driver.conversion import Conversion, Cost
 from hlo2trt_conversions.driver.planning import Planned
+from hlo2trt_conversions.driver.reasons import Refused, as_clause
 from hlo2trt_conversions.driver.source import Source
 from hlo2trt_plan.graph import ops as o
+from hlo2trt_plan.graph.origin import Origin
 from hlo2trt_plan.graph.printing import as_text
 from hlo2trt_plan.graph.ssa import Op
 from hlo2trt_plan.program import Program
 
 _JAXLIB = importlib.metadata.version("jaxlib")
+Lines = Mapping[str, Sequence[str]]
+"""Of a text module, under its name."""
 
 
 def manifest(source: Source, planned: Planned, target: Target, first: int = 0) -> Manifest:
@@ -92,9 +96,13 @@ def _with_entries(described: Manifest, source: Source, program: Program) -> Mani
 
 def report(source: Source, planned: Planned, described: Manifest) -> Plan:
     graph = planned.program.graph
-    lines = source.module.text.split("\n") if source.module.text and planned.refused else []
+    text = source.module.text if planned.reasons else None
+    lines = {source.name: text.split("\n") if text else []}
     segments = []
-    for segment, part, spec in zip(planned.segments, planned.parts, described.segments):
+    for index, (segment, part, spec) in enumerate(
+        zip(planned.segments, planned.parts, described.segments)
+    ):
+        reasons = planned.reasons.get(index, [])
         costs, layers = {}, Counter[str]()
         if isinstance(part, Conversion):
             costs, network = part.costs, part.net.definition
@@ -107,17 +115,12 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
                 inputs=list(spec.inputs),
                 outputs=spec.outputs,
                 ops=[
-                    _op(
-                        op,
-                        costs.get(op, Cost()),
-                        planned.refused.get(op),
-                        lines if op.origin.file == source.name else [],
-                    )
-                    for op in segment.ops
-                    if not op.is_a(o.Constant, o.Weight, o.Sizes)
+                    _op(op, costs.get(op, Cost()), planned.refused.get(op), lines)
+                    for op in _listed(segment.ops)
                 ],
                 patterns=Counter(name.removeprefix("hlo2trt.") for name in raised),
                 layers=layers,
+                reasons=[x.model_copy(update={"source": _quoted(x, lines)}) for x in reasons],
             )
         )
     return Plan(
@@ -140,17 +143,33 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
     )
 
 
-def _op(op: Op, cost: Cost, reason: str | None, lines: Sequence[str]) -> PlannedOp:
-    line = op.origin.line
-    return PlannedOp(
-        name=op.name,
-        results=[str(result.type) for result in op.results],
-        file=op.origin.file,
-        line=line,
-        column=op.origin.column,
-        layers=cost.layers,
-        emulated=cost.emulated,
-        scratch_bytes=cost.scratch_bytes,
-        fallback_reason=reason,
-        source=lines[line - 1].strip()[:500] if reason and line and line <= len(lines) else None,
-    )
+def _listed(ops: Iterable[Op]) -> Iterator[Op]:
+    return (op for op in ops if not op.is_a(o.Constant, o.Weight, o.Sizes))
+
+
+def _op(op: Op, cost: Cost, refused: Refused | None, lines: Lines) -> PlannedOp:
+    planned = _named(op, op.origin.own if refused else op.origin)
+    planned.layers, planned.emulated = cost.layers, cost.emulated
+    planned.scratch_bytes = cost.scratch_bytes
+    if refused:
+        planned.fallback_reason, planned.source = as_clause(refused), _quoted(planned, lines)
+    for inner in _listed(_inside(op)):
+        is_culprit = refused is not None and refused.culprit == inner.origin
+        planned.inner.append(_named(inner, inner.origin.own if is_culprit else inner.origin))
+    return planned
+
+
+def _inside(op: Op) -> Iterator[Op]:
+    for region in op.regions if op.is_a(o.While, o.Case) else ():
+        for inner in region.ops:
+            yield from (inner, *_inside(inner))
+
+
+def _named(op: Op, origin: Origin) -> PlannedOp:
+    results = [str(result.type) for result in op.results]
+    return PlannedOp(name=op.name, results=results, target=origin.target, **origin.place._asdict())
+
+
+def _quoted(at: PlannedOp | Reason, lines: Lines) -> str | None:
+    own = lines.get(at.file or "", ())
+    return own[at.line - 1].strip()[:500] if at.line and at.line <= len(own) else None

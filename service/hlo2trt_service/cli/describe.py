@@ -12,7 +12,7 @@ from hlo2trt.kernels import KernelReport
 from hlo2trt.manifest import Entry, Manifest, Target, TensorSpec, if_used, is_one_engine, is_stored
 from hlo2trt.options import Options
 from hlo2trt.quantization import Quantization
-from hlo2trt.report import Check, OutputCheck, Plan, PlannedSegment
+from hlo2trt.report import Check, OutputCheck, Plan, PlannedOp, PlannedSegment, Reason
 from hlo2trt.terminal import size, visible
 from hlo2trt.triton import VERSION_COMPATIBLE_FLAG
 from hlo2trt_service.cli import quantization
@@ -44,10 +44,13 @@ class Summary(BaseModel):
     quantization: Quantization | None = if_used(None)
     scales: str | None = if_used(None)
     """The file that `--save-scales` wrote."""
+    reasons: list[Reason] = if_used([])
+    """Why the model splits."""
 
     def tell(self, plan: Plan) -> None:
         self.graphs, self.warnings, self.entries = plan.graphs, plan.warnings, [*plan.entries]
         self.state, self.quantization = [state.name for state in plan.state], plan.quantization
+        self.reasons = [reason for segment in plan.segments for reason in segment.reasons]
 
     def list_kernels(self, of_entry: Callable[[str | None], KernelReport]) -> None:
         self.kernels, self.more_kernels = of_entry(None), [*map(of_entry, self.entries[1:])]
@@ -66,6 +69,8 @@ def build(summary: Summary, verbose: bool = False) -> str:
     gpus = f" on compute capability {listed(numbers)}" if numbers else ""
     lines = [f"Wrote {summary.output}: {held} for {_runtime(summary.target)}{gpus}, {how}."]
     lines += [f"Wrote the scales to {summary.scales}."] * bool(summary.scales)
+    if told := [f"  {reason}" for reason in dict.fromkeys(map(str, summary.reasons))]:
+        lines += ["Why it is not one engine:", *(told if verbose else _first(told))]
     lines += [*_warnings(summary.warnings), *quantization.as_lines(summary.quantization, verbose)]
     return harmless([*lines, *checks(summary.checks), *_graphs(summary.graphs)]).strip()
 
@@ -257,11 +262,20 @@ def _segment(segment: PlannedSegment, verbose: bool) -> Iterator[str]:
     for title, counts in counted.items():
         if counts:
             yield f"{title}: " + ", ".join(f"{n} {k}" for k, n in Counter(counts).most_common())
-    for op in segment.ops:
-        if op.fallback_reason or verbose:
-            reason = f": {op.fallback_reason}" if op.fallback_reason else ""
-            told = f"{op.name} -> {', '.join(op.results)}{reason}"
-            yield str(Cause(message=told, file=op.file, line=op.line, column=op.column))
+    for reason in segment.reasons:
+        yield f"why: {reason}"
+        yield from [f"     {reason.source}"] * bool(reason.source)
+        yield from [f"     by way of {' <- '.join(reason.stack)}"] * bool(reason.stack)
+    for op in segment.ops:  # the plan of an earlier release has only its ops' reasons
+        if verbose or (op.fallback_reason and not segment.reasons):
+            yield from (_op(op), *(f"  {_op(inner)}" for inner in op.inner))
+
+
+def _op(op: PlannedOp) -> str:
+    name = f"{op.name} @{op.target}" if op.target else op.name
+    reason = f": {op.fallback_reason}" if op.fallback_reason else ""
+    told = f"{name} -> {', '.join(op.results)}{reason}"
+    return str(Cause(message=told, file=op.file, line=op.line, column=op.column))
 
 
 def _tensor(spec: TensorSpec) -> str:

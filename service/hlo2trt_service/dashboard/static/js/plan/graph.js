@@ -3,6 +3,7 @@
 import { h, svg } from "../dom.js";
 import * as format from "../format.js";
 import { layOut, ROW_HEIGHT } from "./layout.js";
+import { culpritOf, reasonsOf } from "./reasons.js";
 
 const [SPINE, BEND] = [24, 8];
 
@@ -106,11 +107,14 @@ export function sizeOf({ ops, layers }) {
   return format.count(ops.length, "op") + (made ? ` → ${format.count(made, "layer")}` : "");
 }
 
-/** What sets a segment apart: the ops that fell back, its raised patterns, or its commonest ops. */
-function gist({ ops, patterns }) {
-  const refused = ops.filter((op) => op.fallback_reason);
-  const named = Map.groupBy(refused.length ? refused : ops, (op) => op.name.split(".").at(-1));
+/** What sets a segment apart: the ops that it is there for, its raised patterns, its commonest. */
+function gist(segment) {
+  const plain = (name) => name.replace(/^\w+\.(custom_call (?=@))?/, "");
+  const named = Map.groupBy(segment.ops, (op) => plain(op.name));
   const common = [...named].sort(([, a], [, b]) => b.length - a.length).map(([name]) => name);
-  const names = refused.length ? common : [...new Set([...Object.keys(patterns), ...common])];
-  return names.slice(0, 6).join(", ");
+  const culprits = reasonsOf(segment).map((reason) => plain(culpritOf(reason)));
+  if (culprits.length && segment.backend === "tensorrt")
+    return `waits for a size from data: ${[...new Set(culprits)].join(", ")}`;
+  const names = culprits.length ? culprits : [...Object.keys(segment.patterns), ...common];
+  return [...new Set(names)].slice(0, 6).join(", ");
 }

@@ -7,10 +7,12 @@ import { folded } from "../widgets.js";
 import { byEntry } from "./entries.js";
 import { graphView } from "./graph.js";
 import { batches, inspector } from "./inspector.js";
+import { opsView } from "./ops.js";
+import { culpritOf, reasonsOf } from "./reasons.js";
 
 const MOST_CULPRITS = 8;
 
-/** Opens on segment `wanted`, or else on the first that fell back. */
+/** Opens on segment `wanted`, or else on the first that the model splits for. */
 export function planView(plan, wanted, onselect = () => {}) {
   return [
     (plan.warnings ?? []).map((warning) => h("p.note", h("span.badge.warn", "warning"), " ", warning)),
@@ -28,10 +30,11 @@ function segmentsView(plan, wanted, onselect) {
   const { segments } = plan;
   const panel = h("section.inspector", { "aria-label": "Selected segment" });
   const graph = graphView(plan, choose);
+  const opsOf = opsView(segments, choose);
 
   function select(number) {
     graph.mark(number);
-    show(panel, inspector(segments[number], number));
+    show(panel, inspector(segments[number], number, opsOf(number)));
   }
 
   function choose(number) {
@@ -42,8 +45,8 @@ function segmentsView(plan, wanted, onselect) {
       panel.firstChild.scrollIntoView(false);
   }
 
-  const firstFallback = segments.findIndex((segment) => segment.backend === "xla");
-  const opening = [wanted, firstFallback, 0].find((number) => number in segments);
+  const firstSplit = segments.findIndex((segment) => reasonsOf(segment).length);
+  const opening = [wanted, firstSplit, 0].find((number) => number in segments);
   // Once it is on the page, so that the graph can scroll to it.
   if (segments.length) queueMicrotask(() => select(opening));
   return [summary(segments, choose), h("div.plan", graph.element, panel)];
@@ -54,7 +57,7 @@ function summary(segments, choose) {
     format.sum(segments.map((segment) => (segment.backend === backend ? segment.ops.length : 0)));
   const [converted, total] = [opsIn("tensorrt"), opsIn("tensorrt") + opsIn("xla")];
   const refused = segments.flatMap((segment, index) =>
-    segment.ops.flatMap((op) => (op.fallback_reason ? { name: op.name, number: index } : [])),
+    reasonsOf(segment).map((reason) => ({ name: culpritOf(reason), number: index })),
   );
   const culprits = [...Map.groupBy(refused, (op) => op.name)].map(([name, found]) =>
     h(
