@@ -158,6 +158,8 @@ class Argument(BaseModel):
     decides_shapes: bool = if_used(False)
     """Its values decide a size and the module does not bound them, so it wants `value_bounds`."""
     entry: str | None = if_used(None)
+    position: int | None = if_used(None)
+    """Among the function's arguments, if weights have taken the place of an earlier one."""
 
 
 class OpSupport(BaseModel):

@@ -115,9 +115,12 @@ def signature(source: Source) -> list[Argument]:
             bounded=UNKNOWN not in each.type.shape or bool(each.annotations.shape_bounds),
             decides_shapes=index in deciding and not each.annotations.value_bounds,
             entry=program.side.entries[0] if source.others else None,
+            position=position if position != index else None,
         )
         for program in source.every
         for inputs in [inputs_of(program.module, program.options)]
         for deciding in [deciding_inputs(program.module, program.limits)]
-        for index, (each, names) in enumerate(zip(inputs, dim_names(inputs, program.options)))
+        for index, (position, each, names) in enumerate(
+            zip(program.module.inputs, inputs, dim_names(inputs, program.options))
+        )
     ]
