@@ -83,6 +83,22 @@ class Stage(BaseModel):
     """Of its steps, if it counts them, as calibrate and budget do."""
 
 
+class Interruption(BaseModel):
+    """An attempt that was cut short, after which the build waited in the queue again."""
+
+    started_at: datetime
+    requeued_at: datetime
+    reason: str
+    """A clause, as `its worker was restarted`."""
+
+
+class LogTail(BaseModel):
+    text: str
+    """Whole lines."""
+    cursor: str
+    """Gives, as `after`, what is logged next."""
+
+
 class File(BaseModel):
     name: str
     sha256: str
@@ -113,6 +129,8 @@ class Build(BaseModel):
     attempts: int
     worker: str | None
     stages: list[Stage]
+    interruptions: list[Interruption] = if_used([])
+    """Oldest first. `started_at` and `stages` are those of the attempt that followed them."""
     peak_memory_bytes: int | None
     """Of the process that built it."""
 

@@ -50,19 +50,7 @@ def get_engine(request: Request, service: Service, build: StoredBuild) -> Respon
 @download_route("/bundle", described(ZIP))
 def get_bundle(request: Request, service: Service, build: StoredBuild) -> Response:
     """A zip of `manifest.json`, one file for each segment, and any weights that they share."""
-    jobs = service.jobs
-    names = ["manifest.json", *(each.file for each in manifest(jobs, build).files)]
-    members = {name: stored(build, name) for name in names}
-    if known := jobs.records.seal(build.id):
-        seal = archive.Seal(**known)
-    else:
-        hold(jobs, list(members.values()))
-        seal = archive.seal(members, jobs.blobs.open)
-        with suppress(*CANNOT_WRITE):
-            jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
-    parts = archive.zip_parts(members, seal.crcs)
-    download = Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP)
-    return serve(request, jobs, _marked(download, build))
+    return serve(request, service.jobs, bundle(service.jobs, build))
 
 
 @download_route("/triton", described(ZIP))
@@ -173,6 +161,20 @@ def engine(jobs: Jobs, build: Build) -> Download:
         )
     download = single(build, segments[0].file)
     return _marked(dataclasses.replace(download, filename=f"{stem(build.name)}.engine"), build)
+
+
+def bundle(jobs: Jobs, build: Build) -> Download:
+    names = ["manifest.json", *(each.file for each in manifest(jobs, build).files)]
+    members = {name: stored(build, name) for name in names}
+    if known := jobs.records.seal(build.id):
+        seal = archive.Seal(**known)
+    else:
+        hold(jobs, list(members.values()))
+        seal = archive.seal(members, jobs.blobs.open)
+        with suppress(*CANNOT_WRITE):
+            jobs.records.keep_seal(build.id, dataclasses.asdict(seal))
+    parts = archive.zip_parts(members, seal.crcs)
+    return _marked(Download(parts, seal.sha256, f"{stem(build.name)}.zip", ZIP), build)
 
 
 def _marked(download: Download, build: Build) -> Download:

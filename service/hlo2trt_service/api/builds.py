@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from hlo2trt.builds import Build, BuildPage, Status, Text
+from hlo2trt.builds import Build, BuildPage, LogTail, Status, Text
 from hlo2trt_service.api import submission, waiting
 from hlo2trt_service.api.context import BuildId, IdempotencyKey, Service, StoredBuild, Wait
 from hlo2trt_service.api.parameters import Parameters
@@ -102,6 +102,17 @@ async def retry_build(
 def get_log(service: Service, build: StoredBuild) -> str:
     """What the compiler and TensorRT have said so far, over all attempts."""
     return "".join(text for _, text in service.jobs.records.log(build.id))
+
+
+@router.get("/{id}/log/tail", responses=problems(404))
+def get_log_tail(
+    service: Service,
+    build: StoredBuild,
+    after: Annotated[Cursor, Query(description="The last reply's `cursor`.")] = "0",
+) -> LogTail:
+    """The log from where the last reply ended, for a caller that holds no connection open."""
+    pieces = dict(service.jobs.records.log(build.id, int(after)))
+    return LogTail(text="".join(pieces.values()), cursor=str(max(pieces, default=after)))
 
 
 _EVENT = {

@@ -14,6 +14,7 @@ from hlo2trt_service.api import artifacts, downloads, problems, submission, wait
 from hlo2trt_service.api.context import IdempotencyKey, Service
 from hlo2trt_service.api.parameters import Parameters
 from hlo2trt_service.builder.messages import Kind
+from hlo2trt_service.jobs.system import Jobs
 from hlo2trt_service.runtime import Runtime
 
 router = APIRouter(
@@ -37,16 +38,27 @@ async def create_engine(
     idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Builds the module as one TensorRT engine, or says with 422 which ops stand in the way."""
-
-    def answer(build: Build) -> Response:
-        return downloads.serve(request, service.jobs, artifacts.engine(service.jobs, build))
-
     build_id = await submission.submit(
         request, service, "build", parameters, idempotency_key, single_engine=True
     )
-    response = await _outcome(request, service, build_id, answer)
-    response.headers["X-Build-Id"] = build_id
-    return response
+    return await _download(request, service, build_id, artifacts.engine)
+
+
+@router.post(
+    "/bundles",
+    openapi_extra=submission.BODY,
+    response_class=Response,
+    responses={200: downloads.described(artifacts.ZIP)[200]},
+)
+async def create_bundle(
+    request: Request,
+    service: Service,
+    parameters: InQuery,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Builds the module and replies with its bundle, or with the build's error."""
+    build_id = await submission.submit(request, service, "build", parameters, idempotency_key)
+    return await _download(request, service, build_id, artifacts.bundle)
 
 
 @router.post("/plans", openapi_extra=submission.BODY, response_model=Plan)
@@ -64,6 +76,20 @@ async def create_signature(request: Request, service: Service, parameters: InQue
         return Signature(module=build.module, inputs=inputs).model_dump_json().encode()
 
     return await _dry_run(request, service, "signature", parameters, signature)
+
+
+async def _download(
+    request: Request,
+    service: Runtime,
+    build_id: str,
+    result: Callable[[Jobs, Build], downloads.Download],
+) -> Response:
+    def answer(build: Build) -> Response:
+        return downloads.serve(request, service.jobs, result(service.jobs, build))
+
+    response = await _outcome(request, service, build_id, answer)
+    response.headers["X-Build-Id"] = build_id
+    return response
 
 
 async def _dry_run(

@@ -165,7 +165,8 @@ def _not_empty(module: Blob) -> str:
 
 
 def _display_name(filename: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f]", " ", filename)[-255:]
+    """Browsers and curl write a quotation mark as `%22`."""
+    return re.sub(r"[\x00-\x1f\x7f]", " ", filename.replace("%22", '"'))[-255:]
 
 
 def _describe(given: dict[str, Any], parameters: Parameters) -> BuildRequest:

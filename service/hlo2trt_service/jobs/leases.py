@@ -19,6 +19,7 @@ from hlo2trt_service.builder.messages import Kind
 from hlo2trt_service.database import NOW, Counters, Database
 from hlo2trt_service.database.tables import builds
 from hlo2trt_service.failures import CANNOT_WRITE
+from hlo2trt_service.jobs import history
 from hlo2trt_service.jobs.cache import NAME
 from hlo2trt_service.jobs.lanes import Lane
 from hlo2trt_service.jobs.results import Result, append_log, settle, tally
@@ -48,6 +49,7 @@ class Job:
     lease: str
     request: BuildRequest
     request_key: str
+    interruptions: history.Entries
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,8 @@ class Leases:
                     connection.execute(_LEASE, {"build": row.id, **attempt, **holder})
                 self.signals.send("changed", row.id)
                 request = BuildRequest.model_validate(row.request)
-                return Job(row.id, row.kind, lease, request, row.request_key)
+                earlier = history.interruptions(row.stages)
+                return Job(row.id, row.kind, lease, request, row.request_key, earlier)
             except sql.exc.IntegrityError:
                 continue  # Another worker has just started an identical request.
             except UnavailableError:
@@ -167,11 +170,12 @@ class Leases:
         self._requeue(expired, "its worker stopped answering", counted=True)
 
     def _requeue(self, which: sql.ColumnElement[bool], why: str, counted: bool) -> None:
-        lost = sql.select(builds.c.id, builds.c.attempts).where(_RUNNING, which)
+        known = builds.c.id, builds.c.attempts, builds.c.started_at, builds.c.stages
+        lost = sql.select(*known).where(_RUNNING, which)
         counts: Counter[str] = Counter()
         with self.database.write() as connection:
             rows = connection.execute(lost.with_for_update(skip_locked=True)).all()
-            for build_id, attempts in rows:
+            for build_id, attempts, started_at, stages in rows:
                 append_log(connection, build_id, f"Attempt {attempts} ended because {why}.\n")
                 if counted and attempts >= self.settings.max_attempts:
                     detail = f"Gave up after {attempts} attempts. The last ended because {why}."
@@ -181,9 +185,8 @@ class Leases:
                 else:
                     again = builds.update().where(builds.c.id == build_id)
                     again = again.values(status="queued", attempts=attempts - (not counted))
-                    connection.execute(
-                        again, dict.fromkeys(["lease", "worker", "started_at", "stages"])
-                    )
+                    again = again.values(stages=history.interrupted(stages, started_at, why))
+                    connection.execute(again, dict.fromkeys(["lease", "worker", "started_at"]))
                     counts["retries"] += 1
             self.counters.add(connection, counts)
         for row in rows:
@@ -193,7 +196,7 @@ class Leases:
 
 def _report(connection: sql.Connection, job: Job, progress: Progress) -> bool:
     values = {
-        "stages": [stage.model_dump(mode="json") for stage in progress.stages],
+        "stages": [*job.interruptions, *(x.model_dump(mode="json") for x in progress.stages)],
         "peak_memory_bytes": progress.peak_memory_bytes,
     }
     if held := connection.execute(_HELD, values | {"build": job.id, "held": job.lease}).rowcount:

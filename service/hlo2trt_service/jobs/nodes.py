@@ -15,6 +15,7 @@ from hlo2trt.status import Activity, LostNode, NodeState
 from hlo2trt_service.builder.messages import Kind, Offer
 from hlo2trt_service.database import NOW, Database
 from hlo2trt_service.database.tables import builds, nodes
+from hlo2trt_service.jobs import history
 from hlo2trt_service.jobs.lanes import refits, runs_engines
 
 SILENT_SECONDS = 8
@@ -97,7 +98,7 @@ class Nodes:
                     Activity(
                         build=row.id if row.kind == "build" else None,
                         name=row.request.get("name", "module"),
-                        stage=row.stages[-1]["name"] if row.stages else None,
+                        stage=next((x["name"] for x in history.stages(row.stages)[::-1]), None),
                         started_at=row.started_at,
                     )
                 )

@@ -10,6 +10,7 @@ from hlo2trt.builds import Build, BuildPage, BuildRequest, File, Status
 from hlo2trt.errors import NotFoundError
 from hlo2trt_service.database import Database
 from hlo2trt_service.database.tables import builds, files, log_chunks, reports
+from hlo2trt_service.jobs import history
 from hlo2trt_service.jobs.listing import Listing
 from hlo2trt_service.jobs.results import INPUT
 from hlo2trt_service.storage.blob import Blob
@@ -121,10 +122,9 @@ def _describe(rows: Rows, stored: Rows, attached: Rows, failures: Rows) -> list[
             _UNSAID
             | row.request
             | row._asdict()
-            | {
-                name: getattr(row, name) or []
-                for name in ("stages", "checks", "segments", "entries")
-            }
+            | {name: getattr(row, name) or [] for name in ("checks", "segments", "entries")}
+            | {"stages": history.stages(row.stages)}
+            | {"interruptions": history.interruptions(row.stages)}
             | {"files": outputs[row.id], "reports": summaries[row.id]}
             | {"failed_elsewhere": _failed_elsewhere(row.id, outputs[row.id], failures)}
         )
