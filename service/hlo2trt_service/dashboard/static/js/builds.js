@@ -1,31 +1,37 @@
-// What every page shows of a build, and what can be done to one.
+// What every page shows of a build.
 
-import { buildUrl, problemOf, send } from "./api.js";
+import { actionButtons, buildAgainLink, buildHref, isFinished } from "./actions.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { badge, button, confirm, since, toast } from "./widgets.js";
+import { badge, since } from "./widgets.js";
 
-export const buildHref = (id) => `#/builds/${encodeURIComponent(id)}`;
-export const isFinished = (build) => !["queued", "running"].includes(build.status);
+export { actionButtons, buildHref, isFinished };
+
 export const isOneEngine = (build) => build.segments.join() === "tensorrt" && !build.entries;
 
 export const hasFailed = (report) => report.verdict === "failed";
 export const ranOn = (report) => (report.gpu == null ? "the simulator" : "a GPU");
 
 /** A failure outweighs any pass, and a pass on the simulator proves nothing of the engines. */
-function verifiedBadge({ reports = [] }) {
+function verifiedBadge({ reports = [], failed_elsewhere: elsewhere }) {
   const onGpu = reports.filter((report) => report.gpu != null);
   const failed = onGpu.find(hasFailed) ?? reports.find(hasFailed);
   if (failed) return h("span.badge.bad", `Failed on ${ranOn(failed)}`);
+  if (elsewhere) {
+    const title = `Build ${elsewhere.build} has the same bundle, and failed on ${ranOn(elsewhere)}.`;
+    return h("span.badge.bad", { title }, `Same bundle failed on ${ranOn(elsewhere)}`);
+  }
   const hasPassed = onGpu.some((report) => report.verdict === "passed");
   return hasPassed && h("span.badge.good", "Verified on a GPU");
 }
 
-export const labelChips = (build) =>
-  Object.entries(build.labels).map(([key, value]) => {
-    const href = `#/builds?${new URLSearchParams({ label: `${key}=${value}` })}`;
-    return h("a.chip", { href }, `${key}=${value}`);
-  });
+const labelAlone = (label) => ({ href: `#/builds?${new URLSearchParams({ label })}` });
+
+/** `linkTo` gives the attributes of a label's link. */
+export const labelChips = (build, linkTo = labelAlone) =>
+  Object.entries(build.labels)
+    .map((pair) => pair.join("="))
+    .map((label) => h("a.chip", linkTo(label), label));
 
 /** How far a stage has got, if it counts its steps. */
 export const steps = ({ done, total }) =>
@@ -48,39 +54,10 @@ export function outcome(build) {
 export const elapsed = (build) =>
   build.started_at && format.duration(format.secondsBetween(build.started_at, build.finished_at));
 
-/** `after` gets the action's name and the service's reply. */
-export function actionButtons(build, after, kind) {
-  const action = (name, method, path, agreed = async () => true) => {
-    const act = async ({ currentTarget: pressed }) => {
-      if (pressed.pending || !(await agreed())) return;
-      pressed.pending = true;
-      try {
-        after(name, await send(method, buildUrl(build.id, path)));
-      } catch (error) {
-        toast(problemOf(error).detail);
-      } finally {
-        pressed.pending = false;
-      }
-    };
-    return button(name, act, { kind, "data-key": name, "aria-label": `${name} ${build.name}` });
-  };
-  const sure = () =>
-    confirm(
-      "Delete this build?",
-      `${build.name} will be gone, with its log and downloads.`,
-      "Delete",
-    );
-  const compare = { href: `#/diff?a=${build.id}`, class: kind, "aria-label": `Compare ${build.name}` };
-  return [
-    h("a.button", compare, "Compare"),
-    isFinished(build) ? action("Retry", "POST", "/retry") : action("Cancel", "POST", "/cancel"),
-    action("Delete", "DELETE", "", sure),
-  ];
-}
-
-export function buildTable(builds, afterAction) {
+/** With `afterAction`, each row has buttons. */
+export function buildTable(builds, { afterAction, labelLink } = {}) {
   const titles = ["Module", "Status", "Result", "Time", "Submitted"];
-  const actions = afterAction && h("th", h("span.unseen", "Actions"));
+  const actions = afterAction && h("th.do", h("span.unseen", "Actions"));
   return h(
     "table.builds",
     h(
@@ -93,26 +70,32 @@ export function buildTable(builds, afterAction) {
     ),
     h(
       "tbody",
-      builds.map((build) => row(build, afterAction)),
+      builds.map((build) => row(build, afterAction, labelLink)),
     ),
   );
 }
 
-function row(build, afterAction) {
-  const strip = build.segments.slice(0, 7).map((backend) => h("i", { class: backend }));
+function row(build, afterAction, labelLink) {
+  const name = h("a.name", { href: buildHref(build.id) }, build.name);
   return h(
     "tr",
-    { "data-key": build.id },
-    h("td.module", h("a.name", { href: buildHref(build.id) }, build.name), labelChips(build)),
-    h("td.state", badge(build.status)),
-    h(
-      "td.result",
-      strip.length > 0 && h("span.strip", strip),
-      outcome(build),
-      verifiedBadge(build),
-    ),
+    { "data-key": build.id, class: build.deleted && "deleted" },
+    h("td.module", name, labelChips(build, labelLink)),
+    h("td.state", badge(build.deleted ? "deleted" : build.evicted ? "evicted" : build.status)),
+    h("td.result", h("div", !build.deleted && result(build))),
     h("td.time", build.cached ? "cached" : elapsed(build)),
     h("td.when", since(build.created_at)),
     afterAction && h("td.do", actionButtons(build, afterAction, "quiet")),
   );
+}
+
+function result(build) {
+  const line = (text, title = text) => h("span.line", { title }, text);
+  if (build.evicted) {
+    const was = `${format.capitalised(build.status)}; files removed`;
+    const why = "Its uploads and results were removed to keep the store within its limit.";
+    return [line(was, why), buildAgainLink(build), verifiedBadge(build)];
+  }
+  const strip = build.segments.slice(0, 7).map((backend) => h("i", { class: backend }));
+  return [strip.length > 0 && h("span.strip", strip), line(outcome(build)), verifiedBadge(build)];
 }

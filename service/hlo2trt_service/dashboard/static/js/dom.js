@@ -1,5 +1,7 @@
 // Makes and updates elements. A string always becomes a text node, never markup.
 
+import { keepingFocus } from "./focus.js";
+
 const maker =
   (namespace) =>
   (selector, ...rest) => {
@@ -41,7 +43,7 @@ function nodes(children) {
 
 /** Replaces what `parent` holds. */
 export function show(parent, ...children) {
-  parent.replaceChildren(...nodes(children));
+  keepingFocus(parent, () => parent.replaceChildren(...nodes(children)));
 }
 
 /**
@@ -49,7 +51,10 @@ export function show(parent, ...children) {
  * update. Elements with a `data-key` are matched by it, and the rest in order.
  */
 export function patch(parent, ...children) {
-  const wanted = nodes(children);
+  keepingFocus(parent, () => reconcile(parent, nodes(children)));
+}
+
+function reconcile(parent, wanted) {
   const spare = Map.groupBy(parent.childNodes, identity);
   const kept = wanted.map((node) => spare.get(identity(node))?.shift());
   for (const node of [...spare.values()].flat()) node.remove();
@@ -77,7 +82,7 @@ function update(old, fresh) {
   }
   for (const name of Object.keys(old.handlers)) old[name] = null;
   Object.assign(old, fresh.handlers, { handlers: fresh.handlers });
-  patch(old, [...fresh.childNodes]);
+  reconcile(old, [...fresh.childNodes]);
   for (const [name, value] of Object.entries(fresh.held)) {
     if (old[name] !== value) old[name] = value;
   }

@@ -3,11 +3,15 @@
 import { h, show } from "./dom.js";
 import * as format from "./format.js";
 import { matcher } from "./matching.js";
+import "./presses.js";
+import { toast } from "./toasts.js";
+
+export { toast };
 
 const TONES = {
   good: ["succeeded", "passed", "ready", "healthy"],
   bad: ["failed", "broken", "offline"],
-  warn: ["draining", "degraded", "inconclusive"],
+  warn: ["draining", "degraded", "inconclusive", "evicted"],
   busy: ["running"],
 };
 
@@ -85,12 +89,6 @@ export const filterInput = (items, { label, placeholder, textOf, placeOf, onfoun
       onfound(items.filter((item) => matches(textOf(item), placeOf?.(item) ?? {})));
     },
   });
-
-export function toast(message) {
-  const note = h("div.toast", message);
-  document.getElementById("toasts").append(note);
-  setTimeout(() => note.remove(), 6000);
-}
 
 /** Whether the user agrees. */
 export function confirm(question, consequence, verb) {
