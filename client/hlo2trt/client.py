@@ -184,19 +184,36 @@ class Client:
     def builds(
         self,
         *,
-        status: Status | None = None,
+        status: Status | Sequence[Status] | None = None,
         labels: Mapping[str, str] | None = None,
         search: str = "",
+        evicted: bool | None = None,
     ) -> Iterator[Build]:
         """Every build that matches, newest first."""
-        query: dict[str, Any] = {"status": status or [], "search": search, "limit": 200}
-        query["label"] = [f"{key}={value}" for key, value in (labels or {}).items()]
+        query = _filters(status, labels, search, evicted) | {"limit": 200}
         while True:
-            reply = self._transport.request("GET", "/v1/builds", params=query)
-            yield from (page := BuildPage.model_validate_json(reply)).builds
+            yield from (page := self._page(query)).builds
             if not page.next_cursor:
                 return
             query["cursor"] = page.next_cursor
+
+    def count_builds(
+        self,
+        *,
+        status: Status | Sequence[Status] | None = None,
+        labels: Mapping[str, str] | None = None,
+        search: str = "",
+        evicted: bool | None = None,
+    ) -> int:
+        """How many `builds` would give."""
+        page = self._page(_filters(status, labels, search, evicted) | {"limit": 1, "count": True})
+        if page.total is None:  # An earlier release does not count.
+            return sum(1 for _ in self.builds(status=status, labels=labels, search=search))
+        return page.total
+
+    def _page(self, query: dict[str, Any]) -> BuildPage:
+        reply = self._transport.request("GET", "/v1/builds", params=query)
+        return BuildPage.model_validate_json(reply)
 
     def cancel(self, build: BuildOrId) -> Build:
         return Build.model_validate_json(self._transport.request("POST", _path(build, "/cancel")))
@@ -399,6 +416,17 @@ def _healing(once: Callable[[], T], *, result_too: bool = True) -> T:
         with contextlib.suppress(*healed):
             return once()
     return once()
+
+
+def _filters(
+    status: Status | Sequence[Status] | None,
+    labels: Mapping[str, str] | None,
+    search: str,
+    evicted: bool | None,
+) -> dict[str, Any]:
+    pairs = [f"{key}={value}" for key, value in (labels or {}).items()]
+    query = {"status": status or [], "label": pairs, "search": search}
+    return query if evicted is None else query | {"evicted": evicted}
 
 
 def _path(build: BuildOrId, rest: str = "") -> str:

@@ -1,7 +1,7 @@
 """The `hlo2trt` command. To build, it loads neither jaxlib nor TensorRT: a child process does."""
 
 from hlo2trt.commands import application, proving
-from hlo2trt_service.cli import building, bundles, daemons, diff, kernels, status
+from hlo2trt_service.cli import building, bundles, daemons, diff, kernels, listing, status
 
 app = application.with_commands(
     "StableHLO in, serialized TensorRT engines out.",
@@ -15,6 +15,7 @@ app = application.with_commands(
     proving.bench,
     proving.doctor,
     bundles.swap,
+    listing.builds,
     status.status,
     daemons.serve,
     daemons.worker,
