@@ -97,6 +97,13 @@ class Error(Exception):
             lines.append(f"... and {len(causes) - len(lines)} more.")
         return cls("\n".join([*lines, advice]).strip(), *causes[:100])
 
+    def about(self, subject: str) -> "Error":
+        """The same error, led by which entry or file it is about."""
+        if not self.causes or not self.detail.startswith(str(first := self.causes[0])):
+            return type(self)(f"{subject}: {self.detail}", *self.causes)
+        led = first.model_copy(update={"message": f"{subject}: {first.message}"})
+        return type(self)(self.detail.replace(str(first), str(led), 1), led, *self.causes[1:])
+
     def __str__(self) -> str:
         return self.detail
 

@@ -58,8 +58,13 @@ class Range(_Strict):
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if not self.min <= self.opt <= self.max:
-            raise ValueError(f"needs min <= opt <= max, not {self.min}:{self.opt}:{self.max}")
+            raise ValueError(disorder(self.min, self.opt, self.max))
         return self
+
+
+def disorder(*sizes: int) -> str:
+    given, ordered = (":".join(map(str, each)) for each in (sizes, sorted(sizes)))
+    return f"needs min <= opt <= max, not {given}; put the smallest first, as {ordered}"
 
 
 class Bounds(_Strict):

@@ -7,6 +7,8 @@ from dataclasses import replace
 from hlo2trt.errors import InvalidOptionsError
 from hlo2trt.options import Names, Options, Printed
 from hlo2trt_plan.analysis.bounds import Input, InputBounds
+from hlo2trt_plan.analysis.deciding import deciding_inputs
+from hlo2trt_plan.analysis.explaining import explaining
 from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.entries.forcing import forced_names
 from hlo2trt_plan.graph import ops as o
@@ -66,10 +68,16 @@ def optimise(
             printed[stage] = as_text(graph.body, module.entry, [each.name for each in inputs])
         return graph
 
+    def remedy() -> str:
+        deciding = (inputs[index].name for index in sorted(deciding_inputs(module, limits)))
+        names = " and ".join(name for name in deciding if name not in bounds.value_names)
+        return f"It lacks `value_bounds` for {names}, which would avoid that. " * bool(names)
+
     if is_printed("read", options):
         printed["read"] = module_as_text(module)
     bounds = InputBounds(inputs, options)
-    lowered = canonical(module, bounds, limits)
+    with explaining(bounds, options, lambda wider: canonical(module, wider, limits)):
+        lowered = canonical(module, bounds, limits)
     graph = lowered.graph
     if watch:
         graph = replace(graph, watched={x: x for op in graph.body.ops for x in op.results})
@@ -81,7 +89,7 @@ def optimise(
     if narrowings and (of_complex or options.complex_as_pairs):  # only complex64 is paired
         graph, first = first.graph(graph, BASIC, limits), Rebuild()
     graph = paired(graph, forced_names(options), limits, signature=options.complex_as_pairs)
-    graph = after("lower", padded(graph, lowered.requirements, limits))
+    graph = after("lower", padded(graph, lowered.requirements, limits, remedy))
     products = (op for op in graph.body.walk() if op.is_a(o.MatMul)) if of_complex else ()
     transforms = any(op.origin.op == o.Fft.name for op in products)
 

@@ -62,7 +62,7 @@ def test_missing_bounds_name_the_axis_and_give_a_line_that_works():
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"profiles": [{"in0": rows(1, 2, 4), "in1": rows(5, 6, 8)}]}, r"\(axis 0 of in1\) is 5"),
+        ({"profiles": [{"in0": rows(1, 2, 4), "in1": rows(5, 6, 8)}]}, "in1 must equal axis 0"),
         ({"profiles": [{"in0": rows(1, 2, 4, width=5)}]}, "Axis 1 of in0 is fixed at 4"),
         ({"profiles": [{"in0": rows(3, 2, 4)}]}, "min <= opt <= max"),
         ({"profiles": [{"in0": rows(-1, 2, 4)}]}, "cannot have the sizes"),
@@ -91,7 +91,7 @@ def test_assertions_check_the_profile_and_the_inputs():
     text = as_text(
         lambda x, y: x[: y.shape[0]] + y, normal(4), normal(2), shapes=["a", "b"], given=["a >= b"]
     )
-    with pytest.raises(InvalidBoundsError, match=r"At the profile's max, a .* is 4, b .* is 6"):
+    with pytest.raises(InvalidBoundsError, match=r"\(b\) has the largest size 6, .* at most 4"):
         plan_of(text, dims={"a": "2:3:4", "b": "1:2:6"})
     with pytest.raises(InvalidInputError, match="a >= b"):
         build(read(text, dims={"a": "2:3:6", "b": "1:2:6"})).model(normal(2), normal(3))
@@ -103,7 +103,7 @@ def test_a_size_that_must_be_a_multiple():
     assert model(normal(12))[0].shape == (3, 4)
     with pytest.raises(InvalidInputError):
         model(normal(10))
-    with pytest.raises(InvalidBoundsError, match="axis 0 of in0"):
+    with pytest.raises(InvalidBoundsError, match="Axis 0 of in0 has the largest size 15"):
         plan_of(text, profiles=[{"in0": {"min": [4], "opt": [8], "max": [15]}}])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hlo2trt.errors import InvalidModuleError, UnsupportedError
+from hlo2trt.errors import InvalidBoundsError, InvalidModuleError, UnsupportedError
 from hlo2trt_conversions.driver import checking
 from hlo2trt_conversions.driver.constants import require_foldable
 from hlo2trt_conversions.driver.quantizing import Quantizing
@@ -39,7 +39,14 @@ def prepared(
 def _optimised(source: Source, measure: Measure | None) -> Program:
     if not source.module.main.results:
         raise InvalidModuleError(f"The function {source.module.entry} returns nothing.")
-    program = optimise(source.module, source.options, source.limits, measure=measure)
+    try:
+        program = optimise(source.module, source.options, source.limits, measure=measure)
+    except InvalidBoundsError as error:
+        if (
+            not source.needs_runner or len(source.profiles) > 1
+        ):  # whose bounds name their own entries
+            raise
+        raise error.about(f"Entry {source.side.entries[0]}") from None
     require_foldable(program.graph.body, source.limits)
     checking.require_known_outputs(source.options, program.output_names)
     return program

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo2trt_plan.analysis.elements import is_small
+from hlo2trt_plan.analysis import elements
 from hlo2trt_plan.graph.module import Module, Written, written
 from hlo2trt_plan.graph.ssa import Region, Value
 from hlo2trt_plan.graph.types import BOOL, UNKNOWN, Array, is_integer
@@ -84,7 +84,7 @@ class _Flow:
             is_number = isinstance(constant, int | np.ndarray) and is_integer(value.dtype)
             self.known[value] = (
                 np.broadcast_to(constant, _shape(value)).astype(object)
-                if is_number and is_small(value)
+                if is_number and _is_small(value)
                 else self.unknown(value)
             )
         return self.known[value]
@@ -130,7 +130,8 @@ class _Flow:
             return self.run(module, op.regions[0], [*map(self.of, op.operands)])
         self.deciding |= self._sizing(op)
         if name in ("reduce", "sort", "optimization_barrier"):
-            return [self.unknown(y, self.inputs_of([x])) for x, y in zip(op.operands, op.results)]
+            own = (op.operands[index :: len(op.results)] for index in range(len(op.results)))
+            return [*map(self.unknown, op.results, map(self.inputs_of, own))]
         if (exact := self._formulas(op)) is not None:
             return [exact]
         return [self.unknown(x, self._reaching(op, x)) for x in op.results]
@@ -171,8 +172,8 @@ class _Flow:
         """A test passes on what it compares only to a loop, whose trips that may limit."""
         if result.dtype == BOOL:
             is_limit = not re.search(r"\b(EQ|NE)\b", str(op.attrs.get("comparison_direction")))
-            return self.inputs_of(op.operands if is_limit and is_small(result) else ())
-        if not (is_integer(result.dtype) or is_small(result)):
+            return self.inputs_of(op.operands if is_limit and _is_small(result) else ())
+        if not (is_integer(result.dtype) or _is_small(result)):
             return frozenset()
         operands = op.operands[_VALUES.get(_name(op), _ALL)]
         return self.inputs_of(x for x in operands if x.dtype != BOOL)
@@ -207,12 +208,16 @@ def _name(op: Written) -> str:
     return (target if target.startswith("stablehlo.") else op.name).rpartition(".")[2]
 
 
+def _is_small(value: Value) -> bool:
+    return UNKNOWN not in value.shape and elements.is_small(value)
+
+
 def _shape(value: Value) -> tuple[int, ...]:
-    return static(value.shape) or () if is_small(value) else ()
+    return static(value.shape) or () if _is_small(value) else ()
 
 
 def _is_followed(value: Value) -> bool:
-    return is_integer(value.dtype) and is_small(value)
+    return is_integer(value.dtype) and _is_small(value)
 
 
 def _counts(body: Region, index: int) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hlo2trt.errors import Cause
 from hlo2trt_plan.graph.ssa import Origin
 from hlo2trt_plan.sizes.expressions import (
     Call,
@@ -25,6 +26,15 @@ class Requirement:
     """1 for the sizes that satisfy it."""
     message: str
     origin: Origin
+
+    @property
+    def subject(self) -> str:
+        """Who makes it. An assertion's op would mean nothing to the module's author."""
+        op = self.origin.op
+        return op if op and "custom_call" not in op and "shape." not in op else "the module"
+
+    def cause(self, message: str) -> Cause:
+        return self.origin.cause(message) if self.origin.line else Cause(message=message)
 
 
 class Equalities:

@@ -1,13 +1,16 @@
 """Sizes that are read from tensors: from inputs with value bounds, or from computed data."""
 
+from collections.abc import Collection, Sequence
+
 from hlo2trt.errors import InvalidBoundsError
 from hlo2trt_plan.analysis import elements
+from hlo2trt_plan.analysis.bounds import how_to_bound_values
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.ssa import Value
-from hlo2trt_plan.graph.types import Array, is_whole
+from hlo2trt_plan.graph.types import BOOL, Array, full_range, is_integer, is_whole
 from hlo2trt_plan.simplify.builder import active
-from hlo2trt_plan.sizes.expressions import Dim, Shape, product, symbols, variable
+from hlo2trt_plan.sizes.expressions import Dim, Shape, product, static, symbols, variable
 from hlo2trt_plan.sizes.intervals import Interval
 
 _LARGEST_SIZE = 2**31 - 2
@@ -30,7 +33,7 @@ class Measurements:
         if value.shape == (0,):
             return ()
         if (found := self._elements(value, tentative=False)) is None:
-            raise self._unbounded(value)
+            raise self._unbounded(self.lacking([value]))
         return tuple(found.flat)
 
     def tentative(self, value: Value) -> Shape:
@@ -89,27 +92,28 @@ class Measurements:
         self.declare(value, tuple(variable(name, span.lo, span.hi) for name in names), names)
         return self._declared.pop(value) if tentative else self._declared[value]
 
-    def _unbounded(self, value: Value) -> Exception:
-        pending, seen = [value], {value}
+    def lacking(self, values: Collection[Value]) -> list[str]:
+        """The inputs behind them that want `value_bounds`. What is only compared needs none."""
+        pending = [*values]
+        seen = {*pending}
         while pending:
-            source = pending.pop()
-            name = self._input_names.get(source)
-            if name and elements.is_small(source) and is_whole(source.dtype):
-                if source not in self._declared:
-                    low, usual, high = ([size] * int(str(source.type.size)) for size in (1, 8, 32))
-                    line = f'{{"{name}": {{"min": {low}, "opt": {usual}, "max": {high}}}}}'
-                    return self._error(
-                        f"the values of {name}, which have no bounds",
-                        f'Add to the options, with your own values: "value_bounds": {line}\n'
-                        f"On the command line: --value-bounds {name}=1:8:32",
-                    )
-            elif source.op:
+            if (source := pending.pop()).op and source.dtype != BOOL:
                 pending += [x for x in source.op.inputs if x not in seen]
                 seen.update(source.op.inputs)
-        return self._error("data that nothing bounds", "Clamp it in the model.")
+        ranges = active.get().facts.ranges
+        return [
+            name
+            for x, name in self._input_names.items()
+            if x in seen and is_integer(x.dtype) and static(x.shape) is not None
+            if ranges[x] == full_range(x.dtype)
+        ]
 
     @staticmethod
-    def _error(source: str, advice: str) -> Exception:
-        origin = active.get().origin
+    def _unbounded(inputs: Sequence[str]) -> Exception:
+        origin, names = active.get().origin.own, " and ".join(inputs)
+        source = (
+            f"the values of {names}, which have no bounds" if inputs else "data that nothing bounds"
+        )
+        advice = how_to_bound_values(inputs) if inputs else "Clamp it in the model."
         cause = origin.cause(f"{origin.op} takes a size from {source}.")
         return InvalidBoundsError.because(cause, advice=advice)

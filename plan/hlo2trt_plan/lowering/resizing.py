@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from hlo2trt_plan.analysis.bounds import value_bounds_flag
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Region, Value
 from hlo2trt_plan.graph.types import I64, TensorType, is_integer
@@ -119,9 +120,13 @@ def _box(at: Lowering, test: Callable[..., Value], step: Step, start: Sequence[V
     if found.is_too_long and trips <= _TRIED_IN_TURN:
         found = _followed(at, step, start, box, trips)
     if found.is_too_long:
+        condition = active.get().region([x.type for x in start], lambda *state: [test(*state)])
+        names = at.measurements.lacking(condition.captures)
+        flags = " ".join(map(value_bounds_flag, names))
+        advice = f"Give value_bounds for {' and '.join(names)}, to limit its trips, as {flags}"
         raise at.refuse(
             f"a value that it carries grows, and nothing keeps its length below {_LONGEST}. "
-            "Count the trips up to a constant, or to an input with value_bounds"
+            + (advice if names else "Count the trips up to a constant, or to an integer input")
         )
     return found
 

@@ -218,6 +218,10 @@ def symbols(dims: Iterable[Dim]) -> frozenset[Symbol]:
     return frozenset[Symbol]().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
 
 
+def names_in(dim: Dim) -> set[str]:
+    return {symbol.text for symbol in symbols([dim])}
+
+
 def summed(dims: Iterable[Dim]) -> Dim:
     """Python's `sum` would spell out every partial sum."""
     first, *others = [terms_of(dim) for dim in dims if dim != 0] or [{}]

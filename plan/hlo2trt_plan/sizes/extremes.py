@@ -29,18 +29,19 @@ def extremes(dim: Dim, ranges: Mapping[str, Interval] | None = None) -> Interval
     if not used or points > _MOST_POINTS or bounds(dim).magnitude >= 2**62:
         return bounds(dim)
     axes = np.ix_(*(np.arange(symbol.bounds.lo, symbol.bounds.hi + 1) for symbol in used))
-    with np.errstate(divide="ignore"):
-        values = _evaluate(dim, dict(zip(used, axes)))
+    values = evaluate(dim, {symbol.text: axis for symbol, axis in zip(used, axes)})
     return Interval(int(values.min()), int(values.max()))
 
 
-def _evaluate(dim: Dim, grid: Mapping[Symbol, Any]) -> Any:
+@np.errstate(divide="ignore")
+def evaluate(dim: Dim, grid: Mapping[str, Any]) -> Any:
+    """`grid` has a number or an array for each variable."""
     if isinstance(dim, int):
         return np.int64(dim)
     atoms = {
-        atom: grid[atom]
+        atom: grid[atom.text]
         if isinstance(atom, Symbol)
-        else _FUNCTIONS[atom.function](_evaluate(atom.left, grid), _evaluate(atom.right, grid))
+        else _FUNCTIONS[atom.function](evaluate(atom.left, grid), evaluate(atom.right, grid))
         for atom in dim.atoms
     }
     return sum(factor * math.prod(atoms[a] for a in term) for term, factor in dim.terms.items())

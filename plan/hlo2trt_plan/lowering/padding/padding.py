@@ -1,6 +1,6 @@
 """The pass that pads. Only the results are cut to their true sizes, as the last step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from hlo2trt.errors import UnsupportedError
@@ -22,7 +22,12 @@ _MOST_ELEMENTS = 2**31 - 1
 NOT_PADDED = "So the size is computed in one segment and used in the next."
 
 
-def padded(graph: Graph, requirements: Iterable[Requirement], limits: Limits) -> Graph:
+def padded(
+    graph: Graph,
+    requirements: Iterable[Requirement],
+    limits: Limits,
+    remedy: Callable[[], str] = str,
+) -> Graph:
     """If an op cannot be padded, the graph stays as it is with a note, unless it has to be."""
     given = {k: source for k, source in graph.measured.items() if source[0] in graph.body.arguments}
     computed = {k: source for k, source in graph.measured.items() if k not in given}
@@ -37,7 +42,7 @@ def padded(graph: Graph, requirements: Iterable[Requirement], limits: Limits) ->
         if has_inner_sizes(graph):
             advice = "Inside a loop or branch, such a size cannot start another segment."
             raise UnsupportedError.because(op.own.cause(f"{fault}."), advice=advice) from None
-        return replace(graph, notes=graph.notes | {(op, f"{fault}. {NOT_PADDED}"): None})
+        return replace(graph, notes=graph.notes | {(op, f"{fault}. {remedy()}{NOT_PADDED}"): None})
     unchecked = {
         (each.origin, f"Nothing checks what a size from data must meet: {each.message}."): None
         for each in requirements
