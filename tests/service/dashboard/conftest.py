@@ -34,9 +34,11 @@ def visit(browser):
     visitors = []
     with ExitStack() as stack:
 
-        def visit(service, route="", **settings):
+        def visit(service, route="", clock=False, **settings):
             # Animations, drawn without a GPU, would take the builds' processor time.
             context = stack.enter_context(browser.new_context(reduced_motion="reduce", **settings))
+            if clock:  # It runs by itself, and the test can move it on.
+                context.clock.install()
             visitors.append(visitor := Visitor(context.new_page(), service.url))
             visitor.go(route)
             return visitor

@@ -51,6 +51,19 @@ class Visitor:
             self.page.get_by_role("link", name=link, exact=True).click()
         return started.value.suggested_filename, Path(started.value.path()).read_bytes()
 
+    def sign_in(self, key: str = "first-secret-key") -> None:
+        self.field("API key").fill(key)
+        self.field("API key").press("Enter")
+        expect(self.button("Sign out")).to_be_visible()
+
+    @property
+    def header(self) -> Locator:
+        return self.page.get_by_role("banner")
+
+    @property
+    def health(self) -> Locator:
+        return self.header.locator(".badge")
+
     def expect_status(self, status: str) -> None:
         expect(self.page.locator(".byline .badge")).to_have_text(status)
 
