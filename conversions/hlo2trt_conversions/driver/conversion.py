@@ -6,7 +6,7 @@ which adds layers; and if that refuses, a raised op is replaced by its definitio
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from hlo2trt.errors import UnsupportedError
@@ -28,7 +28,7 @@ from hlo2trt_plan.analysis.facts import Facts
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
 from hlo2trt_plan.graph.types import F32, LARGEST_RANK, MLIR_NAME, TensorType, is_small_float
-from hlo2trt_plan.lowering.solvers.definitions import SOLVERS
+from hlo2trt_plan.lowering.solvers.definitions import SOLVERS, obstacle
 from hlo2trt_plan.raising.definitions import DEFINITIONS
 from hlo2trt_plan.segmentation.boundaries import engine_dtype
 from hlo2trt_plan.segmentation.segments import Segment, engine_can_take
@@ -105,7 +105,7 @@ class Conversion:
                     raise Refusal(f"an engine's outputs have ranks up to {LARGEST_RANK}")
                 self._convert(op)
             except (Refusal, UnsupportedError) as refusal:
-                refused[op] = _blamed(op, self._entered, str(refusal).rstrip(". "))
+                refused[op] = self._blamed(op, str(refusal).rstrip(". "))
                 self._entered.clear()
                 self.net.backend.take_errors()
                 self.net.running = None
@@ -189,11 +189,9 @@ class Conversion:
     def _convert(self, op: Op) -> None:
         depth = len(self._entered)
         self._entered.append(op)
-        emulations = _emulations(op)
-        if missing := next((value for value in op.inputs if value not in self.tensors), None):
-            giver = f"{missing.op.origin.title} in XLA" if missing.op else "the inputs"
-            raise Refusal(f"it reads a {missing.type} from {giver}, which no engine can take in")
-        if found := expand(op, emulations, self.facts):
+        if lack := _lacked_type(op) or self._unreadable(op.inputs):
+            raise Refusal(lack)
+        if found := expand(op, _emulations(op), self.facts):
             self._cost.emulated = True
             results = self._expanded(op, found)
         else:
@@ -206,6 +204,27 @@ class Conversion:
                 results = self._expanded(op, found)
         self.tensors.update(zip(op.results, results))
         self._entered.pop()
+
+    def _unreadable(self, values: Iterable[Value]) -> str | None:
+        if not (missing := next((x for x in values if x not in self.tensors), None)):
+            return None
+        giver = f"{missing.op.origin.title} in XLA" if missing.op else "the inputs"
+        return f"it reads a {missing.type} from {giver}, which no engine can take in"
+
+    def _blamed(self, op: Op, why: str) -> Refused:
+        """Of a loop or a branch, finds the op inside that is at fault."""
+        last = self._entered[-1] if self._entered else op
+        if last.is_a(o.While, o.Case):  # it is refused for a value before its ops are tried
+            outer = {*last.inputs}
+            lacks = {
+                x: lack
+                for x in last.walk()
+                if not x.is_a(o.While, o.Case)
+                if (lack := _lacked_type(x) or self._unreadable(y for y in x.inputs if y in outer))
+            }
+            last = min(lacks, key=follows_from_others, default=last)
+            why = lacks.get(last, why)
+        return Refused(why, last.origin if op.regions and last.origin != op.origin else None)
 
     def _native(self, op: Op) -> Sequence[Tensor]:
         if type(op.kind) not in CONVERTERS or op in self.by_definition:
@@ -245,24 +264,15 @@ def has_definition(op: Op) -> bool:
     return bool(_WHEN_REFUSED.of(op))
 
 
-def _blamed(op: Op, entered: Sequence[Op], why: str) -> Refused:
-    """Of a loop or a branch, finds the op inside that is at fault."""
-    last = entered[-1] if entered else op
-    if last.is_a(o.While, o.Case):  # it is refused for a type before the op that needs it is tried
-        lacking = [x for x in last.walk() if not x.is_a(o.While, o.Case) and _lacked_type(x)]
-        last = min(lacking, key=follows_from_others, default=last)
-        why = _lacked_type(last) or why
-    return Refused(why, last.origin if op.regions and last.origin != op.origin else None)
-
-
 def _lacked_type(op: Op) -> str | None:
     lacked = (x.dtype for x in op.operands + op.results if carrier(x.dtype) not in TRT_NAMES)
-    return next((f"{MLIR_NAME[dtype]} has no TensorRT type" for dtype in lacked), None)
+    if (dtype := next(lacked, None)) is None:
+        return None
+    deeper = op.is_a(o.CustomCall) and obstacle(op)  # which is why its type was left as it is
+    return deeper or f"{MLIR_NAME[dtype]} has no TensorRT type"
 
 
 def _emulations(op: Op) -> Rules:
-    if lack := _lacked_type(op):
-        raise Refusal(lack)
     if _rank(op) > LARGEST_RANK:
         return _OF_MANY_AXES
     return (

@@ -89,7 +89,7 @@ def _of_sizes(
             waiting.pop(name) for name in sorted(x.text for x in op.symbols) if name in waiting
         ]
         if makers and op.is_a(o.Cut):
-            why = rejected_cuts.get(op, "only a model that is one engine can do both")
+            why = rejected_cuts.get(op, "an engine does both only if it is the whole model")
             yield _reason(
                 op.origin,
                 f"{op.origin.title} gives a result whose size depends on data. One segment "

@@ -152,7 +152,8 @@ def _op(op: Op, cost: Cost, refused: Refused | None, lines: Lines) -> PlannedOp:
     planned.layers, planned.emulated = cost.layers, cost.emulated
     planned.scratch_bytes = cost.scratch_bytes
     if refused:
-        planned.fallback_reason, planned.source = as_clause(refused), _quoted(planned, lines)
+        planned.fallback_reason, source = as_clause(refused), _quoted(planned, lines)
+        planned.source = source and source.strip()
     for inner in _listed(_inside(op)):
         is_culprit = refused is not None and refused.culprit == inner.origin
         planned.inner.append(_named(inner, inner.origin.own if is_culprit else inner.origin))
@@ -172,4 +173,4 @@ def _named(op: Op, origin: Origin) -> PlannedOp:
 
 def _quoted(at: PlannedOp | Reason, lines: Lines) -> str | None:
     own = lines.get(at.file or "", ())
-    return own[at.line - 1].strip()[:500] if at.line and at.line <= len(own) else None
+    return own[at.line - 1][:500].rstrip() if at.line and at.line <= len(own) else None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import PureWindowsPath
 
 from pydantic import BaseModel
 
@@ -264,8 +265,9 @@ def _segment(segment: PlannedSegment, verbose: bool) -> Iterator[str]:
             yield f"{title}: " + ", ".join(f"{n} {k}" for k, n in Counter(counts).most_common())
     for reason in segment.reasons:
         yield f"why: {reason}"
-        yield from [f"     {reason.source}"] * bool(reason.source)
-        yield from [f"     by way of {' <- '.join(reason.stack)}"] * bool(reason.stack)
+        yield from [f"     {reason.source.strip()[:200]}"] if reason.source else ()
+        places = (PureWindowsPath(place).name for place in reason.stack)  # it takes either slash
+        yield from [f"     stack: {' <- '.join(places)}"] if reason.stack else ()
     for op in segment.ops:  # the plan of an earlier release has only its ops' reasons
         if verbose or (op.fallback_reason and not segment.reasons):
             yield from (_op(op), *(f"  {_op(inner)}" for inner in op.inner))

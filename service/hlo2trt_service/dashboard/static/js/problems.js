@@ -32,8 +32,10 @@ export const reasonView = (reason, located) =>
 
 /** Marks the op's name, or else the token at the column. */
 function sourceLine({ source, line, column, op }) {
-  const start = op && source.includes(op) ? source.indexOf(op) : (column ?? Infinity) - 1;
-  const [, token, after] = source.slice(start).match(/^([\w.%@"<>?]*)(.*)$/s);
+  const isNamed = op && source.includes(op);
+  const start = isNamed ? source.indexOf(op) : (column ?? Infinity) - 1;
+  const token = isNamed ? op : source.slice(start).match(/^[\w.%@"<>?]*/)[0];
+  const after = source.slice(start + token.length);
   const parts = [source.slice(0, start).trimStart(), token ? h("mark", token) : null, after];
   return h("div.source", h("span.line-number", line), h("code", parts));
 }
