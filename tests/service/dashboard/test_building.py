@@ -130,7 +130,8 @@ def test_a_module_that_does_not_parse_can_be_mended_and_dropped_again(site, visi
     tab.tolerate("422")
     tab.upload("model.mlir", MISSPELT)
     expect(tab.section("Shapes").get_by_role("alert")).to_contain_text("stablehlo.tangent_h")
-    expect(tab.button("Build")).to_be_disabled()
+    tab.button("Build").click()
+    expect(tab.button("Read it again")).to_be_focused()
 
     carried = tab.page.evaluate_handle(
         """text => {
@@ -142,7 +143,7 @@ def test_a_module_that_does_not_parse_can_be_mended_and_dropped_again(site, visi
     )
     tab.page.dispatch_event(".drop", "drop", {"dataTransfer": carried})
     expect(tab.section("Shapes")).to_contain_text("in0: f32[?, 4]")
-    expect(tab.button("Build")).to_be_enabled()
+    expect(tab.section("Shapes").get_by_role("alert")).to_have_count(0)
 
 
 def test_axes_given_one_name_share_their_bounds(site, visit):
@@ -153,7 +154,7 @@ def test_axes_given_one_name_share_their_bounds(site, visit):
     tab.field("Usual in0_0").fill("9")
     largest.fill("7")
     tab.button("Build").click()
-    expect(largest).to_have_js_property("validationMessage", "Needs smallest ≤ usual ≤ largest.")
+    expect(largest).to_have_accessible_description("Needs smallest ≤ usual ≤ largest.")
 
     tab.field("Usual in0_0").fill("3")
     for axis in ("in0_0", "in1_0"):
@@ -169,7 +170,7 @@ def test_axes_given_one_name_share_their_bounds(site, visit):
 def test_samples_labels_and_typed_options_go_with_the_build(site, visit):
     tab = visit(site, "new")
     tab.upload("model.mlir", modules.tiny())
-    tab.page.get_by_text("Weights, samples, labels").click()
+    tab.page.get_by_text("Labels and other options").click()
     tab.upload("wrong.npz", modules.npz(x=modules.X, out0=np.full(4, 9, "f4")), "Samples (.npz)")
     tab.field("Labels").fill("team=vision, run = 7")
     tab.field("Other options, as JSON").fill('{"input_names": ["x"], "tf32": true}')
@@ -186,7 +187,7 @@ def test_samples_labels_and_typed_options_go_with_the_build(site, visit):
 def test_the_gate_of_a_check_its_figures_and_the_engine_that_it_keeps(site, visit):
     tab = visit(site, "new")
     tab.upload("model.mlir", modules.tiny())
-    tab.page.get_by_text("Weights, samples, labels").click()
+    tab.page.get_by_text("Labels and other options").click()
     infinite = modules.npz(in0=modules.X, out0=np.full(4, np.inf, "f4"))
     tab.upload("wrong.npz", infinite, "Samples (.npz)")
     tab.field("Relative tolerance of the check").fill("0.01")
@@ -214,7 +215,6 @@ def test_weights_take_the_place_of_inputs(site, visit):
     tab = visit(site, "new")
     tab.upload("sum.mlir", TWO_INPUTS.replace("?", "2"))
     expect(inputs := tab.section("Shapes").locator(".chip")).to_have_count(2)
-    tab.page.get_by_text("Weights, samples, labels").click()
     tab.upload(
         "w.npz", modules.npz(arg1=np.ones((2, 4), "f4")), "Weights (.safetensors, shards or .npz)"
     )
@@ -227,7 +227,7 @@ def test_weights_take_the_place_of_inputs(site, visit):
 def test_a_plan_of_5000_ops_is_drawn_a_little_at_a_time(site, visit):
     tab = visit(site, "new")
     tab.upload("long.mlir", fft_chain(splits=9, depth=500))
-    tab.page.get_by_text("Weights, samples, labels").click()
+    tab.page.get_by_text("Labels and other options").click()
     tab.field("Ops to run in XLA").fill("fft")
     tab.button("Preview the plan").click()
     expect(tab.segments).to_have_count(19)
@@ -269,7 +269,7 @@ def test_the_form_asks_for_half_precision(site, visit):
 def test_the_form_has_a_field_for_every_option(site, visit):
     tab = visit(site, "new")
     tab.upload("tiny.mlir", modules.tiny())
-    tab.page.get_by_text("Weights, samples, labels").click()
+    tab.page.get_by_text("Labels and other options").click()
     fields = {name: tab.page.get_by_label(x.title) for name, x in Options.model_fields.items()}
     # These show once they apply, which test_quantization.py covers.
     later = {name for name, each in ARGUMENTS.items() if each.section == "Quantization"}

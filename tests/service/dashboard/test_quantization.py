@@ -57,7 +57,7 @@ def test_calibrating_repeating_and_building_from_the_scales(site, visit, tmp_pat
     tab.upload(AWKWARD, data, CALIBRATION)
     expect(tab.field(SCALES)).to_be_disabled()
     tab.button("Remove wrong.npz").click()
-    expect(tab.page.locator(".files .name")).to_have_text([AWKWARD])
+    expect(tab.page.locator(".files .name")).to_have_text(["model.mlir", AWKWARD])
     tab.button("Build").click()
     expect(tab.section("Quantization")).to_contain_text("Quantized 2 of 2 layers")
     name, scales = tab.download("Download scales")

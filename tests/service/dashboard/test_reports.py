@@ -107,7 +107,7 @@ def test_the_form_asks_for_both_options_and_the_commands_attach(deploy, visit, m
     pretend(monkeypatch, gpu("NVIDIA L4"))
     tab = visit(service := deploy(workers=1), "new")
     tab.upload("model.mlir", tiny())
-    tab.page.get_by_text("Weights, samples, labels").click()
+    tab.page.get_by_text("Labels and other options").click()
     asked = dict.fromkeys(["verifiable", "check_on_gpu", "simulatable"], True)
     for name in asked:
         tab.field(Options.model_fields[name].title).check()

@@ -1,0 +1,73 @@
+// All that the user has put into the form. It is plain data, which outlasts a reload of the tab.
+
+import { LABELS } from "./notations.js";
+import { textsFor } from "./options.js";
+
+/**
+ * - `files`: by role, each `{ name, bytes, sha256, fault }`, its `disk` File while this page has it
+ *   and, for an example, what it `suggests`.
+ * - `texts`: what is typed in each field. `names` and `ranges`: the answers about bounds.
+ * - `holdsBounds`: its texts hold bounds that should move to their rows once the module is read.
+ */
+export const blankDraft = () => ({
+  files: { module: [], weights: [], samples: [], calibration: [], scales: [] },
+  texts: {},
+  names: {},
+  ranges: {},
+  holdsBounds: false,
+});
+
+export function draftOf(build, fields) {
+  const stored = (...digests) =>
+    digests.filter(Boolean).map((sha256) => ({ name: build.file_names?.[sha256], sha256 }));
+  return {
+    ...blankDraft(),
+    files: {
+      module: [{ name: build.name, sha256: build.module }, ...(build.more_modules ?? [])],
+      weights: stored(build.weights, ...(build.more_weights ?? [])),
+      samples: stored(...build.samples),
+      calibration: build.calibration ?? [],
+      scales: stored(build.scales),
+    },
+    texts: {
+      ...textsFor(fields, build.options),
+      labels: LABELS.write(build.labels),
+      single_engine: fields.single_engine.notation.write(build.single_engine),
+    },
+    holdsBounds: true,
+  };
+}
+
+export const stemOf = ({ name }) => name.replace(/\.(gz|zst)$/, "").replace(/\.[^.]*$/, "");
+
+/** `kept` go on applying to a module that takes another's place, where its inputs are the same. */
+export function passOn(kept, before, after) {
+  const prefix = `${stemOf(before)}/`;
+  for (const key of Object.keys(kept).filter((key) => key.startsWith(prefix))) {
+    kept[`${stemOf(after)}/${key.slice(prefix.length)}`] = kept[key];
+  }
+}
+
+const place = (id) => `draft ${location.pathname} ${id}`;
+
+/** A draft of null is forgotten. */
+export function save(id, draft) {
+  const text = JSON.stringify(draft, (key, value) => (value instanceof File ? undefined : value));
+  withStorage((storage) => storage.setItem(place(id), text));
+}
+
+export function load(id) {
+  const draft = withStorage((storage) => JSON.parse(storage.getItem(place(id))));
+  for (const file of Object.values(draft?.files ?? {}).flat()) {
+    if (!file.sha256) file.fault = "The page was reloaded before it was uploaded.";
+  }
+  return draft;
+}
+
+function withStorage(use) {
+  try {
+    return use(sessionStorage);
+  } catch {
+    return null; // It is full, or the browser is set to keep nothing for this site.
+  }
+}

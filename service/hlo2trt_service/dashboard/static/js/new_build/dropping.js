@@ -1,0 +1,32 @@
+// Takes files that are dropped anywhere on the window, since a near miss would replace the page.
+
+import * as format from "../format.js";
+import { toast } from "../widgets.js";
+import { sortOut } from "./roles.js";
+
+/** The fields for files that can be used now, nearest first. */
+function nearest({ target, clientX: x, clientY: y }) {
+  const distance = (field) => {
+    const { left, right, top, bottom } = field.getBoundingClientRect();
+    const gap = Math.hypot(Math.max(left - x, 0, x - right), Math.max(top - y, 0, y - bottom));
+    return field.contains(target) ? -1 : gap;
+  };
+  const fields = document.querySelectorAll("[data-role]:has(input:enabled)");
+  return [...fields].sort((a, b) => distance(a) - distance(b));
+}
+
+export function takeDrops(form, signal) {
+  function listener(event) {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    const roles = nearest(event).map((field) => field.dataset.role);
+    const over = event.type === "dragover" ? roles[0] : null;
+    if (over !== form.over) form.edit(() => (form.over = over));
+    if (event.type !== "drop") return;
+    for (const [role, files] of sortOut(form, [...event.dataTransfer.files], roles)) {
+      const what = files.length > 1 ? format.count(files.length, "file") : files[0].name;
+      toast(`Took ${what} as ${role === "module" ? "the module" : role}.`);
+    }
+  }
+  for (const type of ["dragover", "dragleave", "drop"]) addEventListener(type, listener, { signal });
+}
