@@ -1,5 +1,6 @@
 """Named arrays in `.npz` files, read without pickle and within a size limit."""
 
+import errno
 import io
 import math
 import os
@@ -60,8 +61,12 @@ def _explained(path: _File) -> Iterator[None]:
         yield
     except (*_DAMAGE, *_BAD_HEADER) as error:
         other = formats.mistaken(head := _head(path), expected=formats.ZIP)
-        if not other and head.startswith(formats.ZIP_START) and isinstance(error, _BROKEN_ZIP):
-            other = f"damaged or cut short ({error})"
+        is_broken = isinstance(error, _BROKEN_ZIP) or getattr(error, "errno", 0) == errno.EINVAL
+        if not other and formats.ZIP_START.startswith(head[:4]) and is_broken:
+            raise InvalidInputError(
+                "Cannot read this as an .npz file: it is cut short or damaged. "
+                + formats.GET_IT_AGAIN
+            ) from error
         raise InvalidInputError(
             "Cannot read this as an .npz file of arrays, as numpy.savez writes: "
             f"{f'it is {other}' if other else error}."

@@ -7,6 +7,7 @@ HEAD_BYTES = 4096
 ZIP_START = b"PK\3\4"
 SAFETENSORS, ZIP = "a safetensors file of weights", "a zip archive, such as an .npz file"
 ENGINE = "a TensorRT engine"
+GET_IT_AGAIN = "Write or copy it again, and check that the copy is as large as the original."
 _TEXT = rb"(\xef\xbb\xbf)?\s*+"
 _FORMATS = {
     rb"\Z": "empty",

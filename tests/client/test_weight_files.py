@@ -77,6 +77,18 @@ def test_a_file_that_is_no_weights(tmp_path, content, complaint):
         files.read([tmp_path / "w"])
 
 
+def test_the_file_that_is_cut_short_is_told_at_any_length(tmp_path):
+    save_file({"b": A}, tmp_path / "whole")
+    np.savez(tmp_path / "a.npz", a=A)
+    for whole in (save({"a": A}), (tmp_path / "a.npz").read_bytes()):
+        for length in range(1, len(whole), 7):
+            (tmp_path / "cut").write_bytes(whole[:length])
+            with pytest.raises(
+                InvalidWeightsError, match=r"^File 2 of 2.*cut short.*copy it again"
+            ):
+                files.read([tmp_path / "whole", tmp_path / "cut"])
+
+
 def test_the_limit_is_on_all_files_together(tmp_path):
     for name in "ab":
         save_file({name: np.zeros(1000, np.uint8)}, tmp_path / name)

@@ -18,6 +18,8 @@ from hlo2trt.errors import (
     LimitExceededError,
     UnsupportedError,
 )
+from hlo2trt.options import Options
+from hlo2trt_conversions.driver import compiler
 from hlo2trt_conversions.driver.compiler import dry_run, fingerprint, signature
 from hlo2trt_plan.graph.ssa import Verbatim
 from hlo2trt_plan.graph.types import BY_MLIR_NAME
@@ -70,10 +72,25 @@ def test_every_wire_form(form, wrap):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_damage_is_an_error_that_says_what_to_send(form):
+def test_a_file_that_is_cut_short_says_so_and_what_to_do(form):
     whole = FORMS[form]()
-    with pytest.raises(InvalidModuleError, match="Send StableHLO"):
-        read(whole[: len(whole) // 3])
+    for length in (4, 20, *range(len(whole) // 9, len(whole) * 8 // 9, len(whole) // 9 + 1)):
+        with pytest.raises(InvalidModuleError, match=r"cut short.*(copy it again|Send StableHLO)"):
+            read(whole[:length])
+
+
+def test_a_slip_in_whole_text_is_not_taken_for_a_cut():
+    with pytest.raises(InvalidModuleError) as raised:
+        read(WITH_RESOURCE.replace("%x, %w", "%x %w"))
+    assert "cut short" not in str(raised.value)
+
+
+def test_the_damaged_one_of_several_modules_is_named(tmp_path):
+    (tmp_path / "a").write_bytes(whole := WITH_RESOURCE.encode())
+    (tmp_path / "b").write_bytes(gzip.compress(whole)[:-9])
+    more = [("decode.gz", tmp_path / "b")]
+    with pytest.raises(InvalidModuleError, match=r"^decode.gz: .* cut short"):
+        compiler.read(tmp_path / "a", Options(), scratch=tmp_path, more_modules=more)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,8 @@ def _index(path: Path) -> dict[str, str] | None:
         return {key: os.fspath(shard) for key, shard in json.loads(text)["weight_map"].items()}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InvalidWeightsError(
-            "The weights are JSON, but no index of shards: that has a `weight_map`."
+            "The weights are JSON, but no index of shards, which has a `weight_map`; or they are "
+            "one that is cut short."
         ) from None
 
 
@@ -84,11 +85,15 @@ def read(paths: Sequence[Path], most_bytes: int = 2**63) -> dict[str, Array]:
     """By dotted key. Safetensors files are mapped, not copied."""
     found: dict[str, Array] = {}
     promised: dict[str, str] = {}
-    for path in paths:
-        if (index := _index(path)) is not None:
-            promised |= index
-            continue
-        for key, array in _arrays(path, most_bytes).items():
+    for number, path in enumerate(paths, 1):
+        try:
+            index = _index(path)
+            arrays = _arrays(path, most_bytes) if index is None else {}
+        except InvalidWeightsError as error:
+            which = f"File {number} of {len(paths)}, of {path.stat().st_size:,} bytes"
+            raise error.about(which) if len(paths) > 1 else error from None
+        promised |= index or {}
+        for key, array in arrays.items():
             if found.setdefault(dotted(key), array) is not array:
                 raise InvalidWeightsError(f"The weight {key[:200]} is given twice.")
             most_bytes -= array.nbytes
@@ -110,8 +115,15 @@ def _arrays(path: Path, most_bytes: int) -> dict[str, Array]:
         return safetensors.views(np.memmap(path, np.uint8, "r").data)
     except (ValueError, InvalidInputError) as error:
         other = formats.mistaken(head, formats.ZIP if head[:2] == b"PK" else formats.SAFETENSORS)
-        cause = f"the file is {other}." if other else error
-        raise InvalidWeightsError(f"The weights are neither safetensors nor npz: {cause}") from None
+        if other:
+            fault = f"The weights are neither safetensors nor npz: the file is {other}."
+        elif isinstance(error, InvalidInputError):
+            fault = f"The weights: {error}"
+        elif head[8:9] == b"{" or len(head) < 9:
+            fault = f"The file of weights is damaged: {error}. {formats.GET_IT_AGAIN}"
+        else:
+            fault = f"The weights are neither safetensors nor npz, or are damaged: {error}."
+        raise InvalidWeightsError(fault) from None
 
 
 def fitted(key: str, array: Array, argument: str, dtype: str, shape: Sequence[int]) -> Array:

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from json import JSONDecodeError
 from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the names below.
@@ -27,14 +28,16 @@ _ALIGNMENT = 64
 def views(file: memoryview) -> dict[str, NDArray[Any]]:
     """Each tensor, without a copy. Raises ValueError for a damaged file."""
     length = int.from_bytes(file[:8], "little")
-    if not 2 <= length <= min(len(file) - 8, _MOST_HEADER_BYTES):
+    if not 2 <= length <= _MOST_HEADER_BYTES and len(file) >= 8:
         raise ValueError("it has no header")
+    if len(file) < 8 + length:
+        raise ValueError("it is cut short")
     data = file[8 + length :]
     try:
         header = json.loads(bytes(file[8 : 8 + length]))
         header.pop("__metadata__", None)
         return {key: _view(data, key, **entry) for key, entry in header.items()}
-    except (TypeError, AttributeError, RecursionError) as error:
+    except (TypeError, AttributeError, RecursionError, JSONDecodeError, UnicodeError) as error:
         raise ValueError(f"its header is malformed ({error})") from None
 
 

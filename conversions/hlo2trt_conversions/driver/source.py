@@ -1,12 +1,14 @@
 """A module with its options and weights: what every entry of the compiler starts from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hlo2trt.errors import InvalidModuleError
 from hlo2trt.figures import Digests
 from hlo2trt.options import Options
 from hlo2trt.report import Argument
@@ -63,12 +65,25 @@ def read(
     limits: Limits = Limits(),
     more_modules: Sequence[tuple[str, Path]] = (),
 ) -> Source:
-    names, paths = zip((name, module), *more_modules)
-    paths = tuple(wire.decompressed(path, scratch, limits.decompressed_bytes) for path in paths)
+    names, given = zip((name, module), *more_modules)
+
+    @contextmanager
+    def about(upload: int) -> Iterator[None]:
+        try:
+            yield
+        except InvalidModuleError as error:
+            is_clear = error.causes or not more_modules
+            raise error if is_clear else error.about(names[upload]) from None
+
+    paths = [*given]
+    for upload, path in enumerate(given):
+        with about(upload):
+            paths[upload] = wire.decompressed(path, scratch, limits.decompressed_bytes)
 
     def read_entry(upload: int, entry: str | None, preferred: str | None) -> Module:
         settings: dict[str, Any] = {"entry": entry, "preferred": preferred, "limits": limits}
-        found = reader.read(paths[upload], name=names[upload], **settings)
+        with about(upload):
+            found = reader.read(paths[upload], name=names[upload], **settings)
         define_custom_calls(found, options, limits)
         return found
 

@@ -20,12 +20,14 @@ from hlo2trt.errors import (
     LimitExceededError,
     UnsupportedError,
 )
+from hlo2trt.formats import GET_IT_AGAIN
 from hlo2trt_plan.graph.module import Annotations, Module, Written
 from hlo2trt_plan.graph.ssa import Region, Value
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.stablehlo import (
     annotations,
     attributes,
+    damage,
     legacy,
     locations,
     nesting,
@@ -57,12 +59,14 @@ def read(
     if form == Form.TEXT:
         return reader.of_text(path.read_bytes().decode("utf-8-sig", "surrogateescape"), entry)
     if form == Form.BYTECODE:
-        if marked := strings.in_bytecode(mapped := _mapped(path)):
+        damage.require_whole(mapped := _mapped(path), "MLIR bytecode")
+        if marked := strings.in_bytecode(mapped):
             reader.bytecode = memoryview(marked)
             return reader.of_parsed(lambda: ir.Module.parse(marked, reader.context), entry)
         reader.bytecode = mapped
         return reader.of_parsed(lambda: ir.Module.parseFile(str(path), reader.context), entry)
     if form == Form.PORTABLE_ARTIFACT:
+        damage.require_whole(_mapped(path), "a portable artifact")
         return reader.of_artifact(path.read_bytes(), entry)
     return _of_jax_export(reader, path, entry)
 
@@ -78,8 +82,18 @@ def _of_jax_export(reader: "Reader", path: Path, entry: str | None) -> Module:
     except UnicodeDecodeError:
         raise wire.not_a_module("a jax.export file whose own names are not UTF-8") from None
     except Exception:  # flatbuffers checks nothing, so damage surfaces as any error at all
-        raise wire.not_a_module("binary data") from None
+        raise damage.of_export(_mapped(path)) from None
+    if not resources.is_whole(memoryview(exported.mlir_module_serialized)):
+        raise damage.of_export(_mapped(path))
     module = reader.of_artifact(exported.mlir_module_serialized, entry)
+    try:
+        _add_signature(module, exported)
+    except (LookupError, ValueError):
+        raise damage.of_export(_mapped(path)) from None
+    return module
+
+
+def _add_signature(module: Module, exported: export.Exported) -> None:
     if len(platforms := exported.platforms) > 1:
         chosen = platforms.index("cuda") if "cuda" in platforms else 0
         module.bound[0] = np.array(chosen, module.main.arguments[0].dtype)
@@ -89,7 +103,6 @@ def _of_jax_export(reader: "Reader", path: Path, entry: str | None) -> Module:
         names = {axis: str(size) for axis, size in enumerate(shape) if str(size).isidentifier()}
         module.annotations[position].dim_names = names
     annotations.name_unused_inputs(module, exported.in_tree)
-    return module
 
 
 class Reader:
@@ -118,7 +131,7 @@ class Reader:
                 self.context = new_context()
                 return ir.Module.parse(modern, self.context)
 
-        module = self.of_parsed(parse, entry)
+        module = self.of_parsed(parse, entry, text)
         module.text = text
         return module
 
@@ -128,7 +141,9 @@ class Reader:
             lambda: stablehlo.deserialize_portable_artifact(self.context, artifact), entry
         )
 
-    def of_parsed(self, parse: Callable[[], Any], entry: str | None) -> Module:
+    def of_parsed(
+        self, parse: Callable[[], Any], entry: str | None, text: str | None = None
+    ) -> Module:
         try:
             self._parsed = parse()
         except ir.MLIRError as error:
@@ -139,12 +154,13 @@ class Reader:
                 for found in error.error_diagnostics
             ]
             causes = causes or [Cause(message="The module cannot be parsed.")]
-            advice = f"It may be damaged or cut short. {WHAT_TO_SEND}"
+            advice = damage.advice(text, causes)
             raise InvalidModuleError.because(*causes, advice=advice) from None
         except (ValueError, UnicodeDecodeError):
             raise InvalidModuleError(
-                "The module is damaged, cut short or from a newer StableHLO than "
-                f"{stablehlo.get_current_version()}. {WHAT_TO_SEND}"
+                "The module is damaged, or from a newer StableHLO than "
+                f"{stablehlo.get_current_version()}. {GET_IT_AGAIN} If it is whole, export it "
+                "for that version or an older one."
             ) from None
         had_globals = program_globals.thread(self._parsed)
         module = self._module(self._parsed.operation, entry)
@@ -255,7 +271,8 @@ class Reader:
     def _blob(self, key: str) -> memoryview:
         if key not in self._blobs:
             raise InvalidModuleError(
-                f"The weights {key} are not in the module. Export it without eliding constants."
+                f"The weights {key} are not in the module. It is cut short, or its constants "
+                "were elided: export it again, whole."
             )
         return self._blobs[key]
 
@@ -270,7 +287,7 @@ class Reader:
 
 def _entry(functions: dict[str, Any], wanted: str | None, preferred: str | None) -> str:
     if not functions:
-        raise InvalidModuleError(f"The module has no function. {WHAT_TO_SEND}")
+        raise InvalidModuleError(f"The module has no function; it may be cut short. {WHAT_TO_SEND}")
     public = [
         name
         for name, op in functions.items()

@@ -4,8 +4,10 @@ The layout is that of mlir.llvm.org/docs/BytecodeFormat.
 """
 
 from hlo2trt.errors import InvalidModuleError
+from hlo2trt.formats import GET_IT_AGAIN
 
 _STRINGS, _ATTRIBUTES, _ATTRIBUTE_OFFSETS, _RESOURCES, _RESOURCE_OFFSETS = 0, 2, 3, 5, 6
+_PROPERTIES, _FIRST_WITH_PROPERTIES = 8, 5
 _BLOB = 0
 
 
@@ -17,7 +19,7 @@ class _Cursor:
 
     def take(self, count: int) -> memoryview:
         if self.at + count > self.end:
-            raise InvalidModuleError("The bytecode ends in the middle of its weights.")
+            raise InvalidModuleError(f"The bytecode is cut short or damaged. {GET_IT_AGAIN}")
         self.at += count
         return self.data[self.at - count : self.at]
 
@@ -66,6 +68,16 @@ def largest_attribute(bytecode: memoryview) -> memoryview:
         for _ in range(offsets.number()):
             entries.append(sections[_ATTRIBUTES].take(offsets.number() >> 1))
     return max(entries, key=len)
+
+
+def is_whole(bytecode: memoryview) -> bool:
+    """Whether each section that it needs is there to its end. MLIR writes properties last."""
+    try:
+        sections = _sections(_Cursor(bytecode, 4, len(bytecode)))
+    except InvalidModuleError:
+        return False
+    has_properties = _Cursor(bytecode, 4, len(bytecode)).number() >= _FIRST_WITH_PROPERTIES
+    return sections.keys() >= {_STRINGS, *[_PROPERTIES] * has_properties}
 
 
 def _sections(file: _Cursor) -> dict[int, _Cursor]:

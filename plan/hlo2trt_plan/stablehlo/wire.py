@@ -51,10 +51,11 @@ def _written(chunks: Iterator[bytes], scratch: Path, most_bytes: int) -> Path:
                         "(HLO2TRT_MAX_DECOMPRESSED_BYTES)."
                     )
                 sink.write(chunk)
-    except EOFError:
-        raise InvalidModuleError("The compressed module is damaged: it is cut short.") from None
-    except (gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
-        raise InvalidModuleError(f"The compressed module is damaged: {error}.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
+        fault = "it is cut short" if isinstance(error, EOFError) else error
+        raise InvalidModuleError(
+            f"The compressed module is damaged: {fault}. {formats.GET_IT_AGAIN}"
+        ) from None
     return target
 
 
