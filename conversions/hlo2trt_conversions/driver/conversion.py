@@ -26,7 +26,8 @@ from hlo2trt_conversions.network.tensors import TRT_NAMES, Refusal, Tensor, carr
 from hlo2trt_conversions.ops import CONVERTERS
 from hlo2trt_plan.analysis.facts import Facts
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import F32, LARGEST_RANK, MLIR_NAME, TensorType, is_small_float
 from hlo2trt_plan.lowering.solvers.definitions import SOLVERS, obstacle
 from hlo2trt_plan.raising.definitions import DEFINITIONS

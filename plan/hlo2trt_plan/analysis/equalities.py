@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hlo2trt.errors import Cause
-from hlo2trt_plan.graph.ssa import Origin
+from hlo2trt_plan.graph.origin import Origin
 from hlo2trt_plan.sizes.expressions import (
     Call,
     Dim,

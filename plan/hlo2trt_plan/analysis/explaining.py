@@ -13,7 +13,7 @@ from hlo2trt.options import Options, Range
 from hlo2trt_plan.analysis.bounds import LARGEST_SIZE, POINTS, InputBounds, at_point, spelled
 from hlo2trt_plan.analysis.equalities import Requirement
 from hlo2trt_plan.analysis.repair import Misfit, Repair
-from hlo2trt_plan.graph.ssa import Origin
+from hlo2trt_plan.graph.origin import Origin
 from hlo2trt_plan.graph.types import full_range
 from hlo2trt_plan.sizes.expressions import Dim, Symbol, as_atom, equal, names_in
 from hlo2trt_plan.sizes.extremes import evaluate

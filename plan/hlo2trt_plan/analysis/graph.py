@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from hlo2trt_plan.analysis.facts import Facts
-from hlo2trt_plan.graph.ssa import Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Region, Value
 
 
 @dataclass(eq=False)

@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from hlo2trt.options import Bounds, Plugin
 from hlo2trt_plan.graph.ops import Kind
-from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import UNKNOWN, Array, DType, TensorType
 
 

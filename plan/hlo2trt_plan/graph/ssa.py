@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 
 from hlo2trt_plan.graph.operators import Operators
 from hlo2trt_plan.graph.ops import Constant, Kind
-from hlo2trt_plan.graph.origin import Origin as Origin
+from hlo2trt_plan.graph.origin import Origin
 from hlo2trt_plan.graph.types import Array, DType, TensorType
 from hlo2trt_plan.sizes.expressions import Dim, Expr, Shape, Symbol, symbols
 

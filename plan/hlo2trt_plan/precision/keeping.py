@@ -5,7 +5,8 @@ from collections.abc import Container, Iterable, Mapping
 from pathlib import PurePosixPath
 
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Origin, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Value
 
 Peaks = Mapping[Value | Op, float]
 """The largest finite magnitude that a sample gave each value, and each attention's scores."""

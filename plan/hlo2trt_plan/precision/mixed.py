@@ -9,7 +9,8 @@ from hlo2trt.options import Options
 from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ops import combiner
-from hlo2trt_plan.graph.ssa import Op, Origin, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import BF16, F16, F32, HALVES, DType, is_whole
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.precision.flow import COPIES, Flow

@@ -2,7 +2,7 @@
 
 from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Origin
+from hlo2trt_plan.graph.origin import Origin
 from hlo2trt_plan.graph.types import C64, C128, F32, F64, TensorType
 from hlo2trt_plan.lowering.solvers.definitions import obstacle
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ops import Action
-from hlo2trt_plan.graph.ssa import Origin, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import HALVES, DType
 from hlo2trt_plan.simplify import emit
 

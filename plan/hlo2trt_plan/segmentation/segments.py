@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from hlo2trt.manifest import Size
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import F64, I32, I64, LARGEST_RANK, TensorType
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.segmentation.clusters import Cluster, clusters, free_ops

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import F32, TensorType
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.lowering import caches

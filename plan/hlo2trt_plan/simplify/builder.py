@@ -12,7 +12,8 @@ import numpy as np
 from hlo2trt_plan.analysis.facts import Facts
 from hlo2trt_plan.analysis.liveness import prune
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import Array, TensorType
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.sizes.intervals import Interval

@@ -10,7 +10,8 @@ from hlo2trt_conversions.driver.kernels.expanding import Expanded, expanded
 from hlo2trt_conversions.network.kernels import attention
 from hlo2trt_conversions.network.kernels.listing import Launch
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Origin
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op
 from hlo2trt_plan.program import Program
 
 _LEAST_SHARE, _LEAST_BYTES = 0.01, 2**16

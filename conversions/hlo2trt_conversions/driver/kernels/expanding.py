@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from hlo2trt_conversions.network.kernels.listing import Buffer, Launch
 from hlo2trt_plan.graph import ops as o
-from hlo2trt_plan.graph.ssa import Op, Origin, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Value
 from hlo2trt_plan.graph.types import is_integer, is_small_float
 from hlo2trt_plan.program import Program
 from hlo2trt_plan.simplify.emit import SMALL

@@ -23,7 +23,8 @@ from hlo2trt_plan.sizes.expressions import (
 from hlo2trt_plan.sizes.intervals import Interval
 
 if TYPE_CHECKING:
-    from hlo2trt_plan.graph.ssa import Op, Origin, Value
+    from hlo2trt_plan.graph.origin import Origin
+    from hlo2trt_plan.graph.ssa import Op, Value
 
 
 class Activation(Elementwise, Raised): ...

@@ -10,7 +10,8 @@ from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.bodies import replaces
 from hlo2trt_plan.graph.ops import combiner
-from hlo2trt_plan.graph.ssa import Op, Origin, Region, Value
+from hlo2trt_plan.graph.origin import Origin
+from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import C64, F32, TensorType
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.lowering.pairs import fourier, functions
