@@ -34,7 +34,7 @@ def test_names_are_kept_by_a_retry_and_change_neither_the_cache_nor_a_repeat(emb
     retried = embedded.http.post(f"/v1/builds/{first['id']}/retry").json()
     assert retried["file_names"] == first["file_names"]
     assert post("tuesday.npz", headers=key)["id"] == first["id"]
-    assert "file_names" not in post(None)
+    assert not any("file_names" in post(name) for name in (None, "blob"))
 
     (path := tmp_path / "wednesday.npz").write_bytes(sample)
     with hlo2trt.Client(embedded.url) as client:

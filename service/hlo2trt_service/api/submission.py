@@ -69,6 +69,9 @@ BODY: dict[str, Any] = {
 _ANY_BODY = {"module": "0" * 64, "options": {"precision": "fp16"}}
 """Stands for a body that is not read yet, and may hold the precision that `activations` needs."""
 
+_NO_NAMES = "", "blob", "upload", "-"
+"""What a browser, httpx and curl call content that comes from no file."""
+
 Uploads = list[tuple[Blob, Path]]
 
 
@@ -129,7 +132,8 @@ async def _read_form(
     for k, spool in enumerate(form.files["calibration"]):
         names[spool.path] = _display_name(spool.filename) or f"calibration-{k}.npz"
     for field in ("weights", "samples", "scales"):
-        names |= {spool.path: _display_name(spool.filename) for spool in form.files[field]}
+        told = (spool for spool in form.files[field] if spool.filename not in _NO_NAMES)
+        names |= {spool.path: _display_name(spool.filename) for spool in told}
     if not module:
         raise InvalidRequestError("The form needs a file in the field 'module'.")
     options, labels = (bytes(form.texts.get(field, b"")) for field in ("options", "labels"))
@@ -141,7 +145,7 @@ async def _read_form(
         "samples": [blob.sha256 for blob, _ in samples],
         "calibration": [{"name": names[path], "sha256": x.sha256} for x, path in calibration],
         "scales": scales[0][0].sha256 if scales else None,
-        "file_names": {x.sha256: names[at] for x, at in weights + samples + scales if names[at]},
+        "file_names": {x.sha256: names[at] for x, at in weights + samples + scales if at in names},
         "options": read_json(options, InvalidOptionsError, "The options"),
         "labels": read_json(labels, InvalidRequestError, "The labels"),
         "name": names[module[0][1]],

@@ -55,7 +55,7 @@ def test_markup_in_names_labels_source_lines_and_logs_stays_text(site, visit):
     tab = visit(site, "new")
     injected = tab.page.locator("main img, main b:text('bold')")
     tab.upload(f"{MARKUP}.mlir", modules.FOURIER.replace("f32>>\n", f"f32>> // {MARKUP}\n"))
-    tab.page.get_by_text("Weights, samples, labels").click()
+    tab.page.get_by_text("Labels and other options").click()
     tab.field("Labels").fill(f"note={MARKUP}")
     tab.button("Preview the plan").click()
     expect(tab.section("Why it runs in XLA").locator(".source").first).to_contain_text(MARKUP)

@@ -1,28 +1,6 @@
 // The shell and Python lines that repeat or run a build. Names and labels in them stay plain text.
 
-const weightFiles = ({ weights, more_weights: more = [] }) =>
-  more.length
-    ? [weights, ...more].map((_, k) => `weights-${k}.safetensors`)
-    : ["weights.safetensors"].filter(() => weights);
-const sampleFiles = (build) => build.samples.map((_, k) => `sample-${k}.npz`);
 const isEmpty = (object) => !Object.keys(object).length;
-
-/** Anyone may name a build, so its name must not choose a folder to read from or write to. */
-const bare = ({ name }) => name.split(/[/\\]/).at(-1).replace(/^\.+/, "");
-
-/** They are numbered unless their names tell them apart. */
-function calibrationFiles({ calibration = [] }) {
-  const names = calibration.map(bare);
-  const areDistinct = new Set(["", ...names]).size > names.length;
-  return areDistinct ? names : names.map((_, k) => `calibration-${k}.npz`);
-}
-
-function fileNames(build) {
-  const modules = [build, ...(build.more_modules ?? [])].map((each) => bare(each) || "module");
-  const stem = modules[0].replace(/\.(gz|zst)$/, "").replace(/\.[^.]*$/, "");
-  const output = `${stem}.${build.single_engine ? "engine" : "zip"}`;
-  return { modules, output, scales: build.scales && `${stem}.scales.json` };
-}
 
 const quoted = (word) => (/^[\w@=:/.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
@@ -44,44 +22,48 @@ const service = new URL(".", location).href.replace(/\/$/, "");
 export const attaching = (command, build) =>
   `hlo2trt ${command} ${build.id} --server ${quoted(service)} --attach`;
 
-export function curl(build, needsKey) {
-  const { modules, output, scales } = fileNames(build);
+/**
+ * `files` has the names for each field of the form. The reply goes to a file of its own, which
+ * takes the place of `output` only if it is whole. A refusal, curl's exit status 22, is printed.
+ * There is no `exit`, which would close the terminal, and no comment, which zsh would try to run.
+ */
+export function curl(build, { files, output, needsKey }) {
   // Within a field, curl itself gives `;` and `,` a meaning unless the name is in double quotes.
   const upload = (name) => (/^\w[\w.-]*$/.test(name) ? name : `"./${name.replaceAll('"', '\\"')}"`);
-  const part = (field, name) => `-F ${quoted(`${field}=@${upload(name)}`)}`;
-  const form = [
-    ...modules.map((name) => part("module", name)),
-    ...weightFiles(build).map((file) => `-F weights=@${file}`),
-    ...sampleFiles(build).map((file) => `-F samples=@${file}`),
-    ...calibrationFiles(build).map((name) => part("calibration", name)),
-    scales && part("scales", scales),
+  const [whole, part] = ["", ".part"].map((suffix) => quoted(`./${output}${suffix}`));
+  const route = quoted(`${service}/v1/${build.single_engine ? "engines" : "bundles"}`);
+  const words = [
+    // A redirect, as to a proxy's sign-in, would otherwise pass for the result.
+    `curl --fail-with-body -L --max-redirs 0 ${route}`,
+    needsKey && '-H "Authorization: Bearer $HLO2TRT_API_KEY"',
+    ...Object.entries(files).flatMap(([field, names]) =>
+      names.map((name) => `-F ${quoted(`${field}=@${upload(name)}`)}`),
+    ),
     ...["options", "labels"].map(
       (field) =>
         !isEmpty(build[field]) && `--form-string ${quoted(`${field}=${literal(build[field])}`)}`,
     ),
+    `-o ${part}`,
   ];
-  const key = needsKey && '-H "Authorization: Bearer $HLO2TRT_API_KEY"';
-  const save = `-o ${quoted(`./${output}`)}`;
-  const command = (url, ...rest) =>
-    [`curl --fail-with-body ${url}`, key, ...rest].filter(Boolean).join(" \\\n  ");
-  if (build.single_engine) return command(quoted(`${service}/v1/engines`), ...form, save);
-  const location = "-o /dev/null -w '%header{location}'";
-  const submit = command(quoted(`${service}/v1/builds?wait=3600`), ...form, location);
-  return `build=$(${submit})\n${command(`${quoted(service)}"$build/bundle"`, save)}`;
+  return [
+    `${words.filter(Boolean).join(" \\\n  ")} &&`,
+    `mv -f ${part} ${whole} ||`,
+    `{ [ $? = 22 ] && cat ${part} && echo;`,
+    `  rm -f ${part}; false; } >&2`,
+  ].join("\n");
 }
 
-export function python(build, needsKey) {
-  const { modules, output, scales } = fileNames(build);
+export function python(build, { files, output, needsKey }) {
   const value = (given) => literal(given, { true: "True", false: "False", null: "None" });
   const oneOrAll = (items) => (items.length > 1 ? `[${items.join(", ")}]` : items[0]);
   const given = [
-    oneOrAll(modules.map((name) => `Path(${value(name)})`)),
+    oneOrAll(files.module.map((name) => `Path(${value(name)})`)),
     value(output),
     !isEmpty(build.options) && `options=${value(build.options)}`,
-    build.weights && `weights=${oneOrAll(weightFiles(build).map(value))}`,
-    build.samples.length && `samples=${value(sampleFiles(build))}`,
-    build.calibration && `calibration=${value(calibrationFiles(build))}`,
-    scales && `scales=${value(scales)}`,
+    files.weights.length && `weights=${oneOrAll(files.weights.map(value))}`,
+    files.samples.length && `samples=${value(files.samples)}`,
+    files.calibration.length && `calibration=${value(files.calibration)}`,
+    files.scales.length && `scales=${value(files.scales[0])}`,
     !isEmpty(build.labels) && `labels=${value(build.labels)}`,
   ];
   return [

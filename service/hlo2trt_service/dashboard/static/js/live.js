@@ -5,6 +5,7 @@ import { connection } from "./connection.js";
 
 /**
  * Runs `load` now and then every few seconds while the tab is visible, until `signal` aborts.
+ * `seconds` may be a function, which is asked after each run.
  * Returns a function that runs it at once, dropping any reply that is still on its way.
  */
 export function poll(signal, seconds, load, onproblem = () => {}) {
@@ -21,7 +22,7 @@ export function poll(signal, seconds, load, onproblem = () => {}) {
       onproblem(problemOf(error));
     }
     clearTimeout(timer);
-    timer = setTimeout(refreshIfSeen, seconds * 1000);
+    timer = setTimeout(refreshIfSeen, (typeof seconds === "number" ? seconds : seconds()) * 1000);
   }
   const refreshIfSeen = () => document.hidden || refresh();
   document.addEventListener("visibilitychange", refreshIfSeen, { signal });
@@ -35,23 +36,3 @@ export function every(signal, seconds, tick) {
   const timer = setInterval(tick, seconds * 1000);
   signal.addEventListener("abort", () => clearInterval(timer));
 }
-
-/** Resolves with the data of the `end` event, or with null once the stream breaks or is stopped. */
-export function listen(signal, url, listeners) {
-  return new Promise((resolve) => {
-    const source = new EventSource(url);
-    const close = (event) => {
-      source.close();
-      signal.removeEventListener("abort", close);
-      resolve(event.data ?? null);
-    };
-    for (const [name, listener] of Object.entries(listeners)) {
-      source.addEventListener(name, ({ data }) => listener(data));
-    }
-    source.addEventListener("end", close);
-    source.addEventListener("error", close);
-    signal.addEventListener("abort", close);
-  });
-}
-
-export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));

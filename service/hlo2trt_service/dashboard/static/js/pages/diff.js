@@ -2,11 +2,13 @@
 
 import { buildUrl, get, problemOf } from "../api.js";
 import { buildHref } from "../builds.js";
-import { h, show } from "../dom.js";
+import { h, patch, show } from "../dom.js";
 import * as format from "../format.js";
+import { poll } from "../live.js";
 import { problemView } from "../problems.js";
 import { button, card, empty, heading, loading } from "../widgets.js";
 
+const POLL_SECONDS = 3;
 const FORMS = {
   text: (text) => text,
   digest: (digest) => h("code", { title: digest }, digest.slice(0, 12)),
@@ -32,9 +34,9 @@ export function diffPage({ query, signal }) {
       if (found) show(result, diffView(found, only.checked));
     },
   });
-  const result = h("div.stack");
-  let found;
-  let turn = 0;
+  const result = h("div.stack", comparing());
+  const seen = new Map();
+  let compared, found;
 
   function remember(changes) {
     for (const [name, value] of Object.entries(changes)) {
@@ -46,7 +48,9 @@ export function diffPage({ query, signal }) {
 
   function choose(changes) {
     remember(changes);
-    load();
+    [compared, found] = [null, null];
+    show(result, comparing());
+    refresh();
   }
 
   function swap() {
@@ -54,46 +58,81 @@ export function diffPage({ query, signal }) {
     [a.value, b.value] = [b.value, a.value];
   }
 
-  async function offer() {
+  async function offer(turn) {
     const [{ builds }, gpus] = await Promise.all([
-      get("v1/builds?limit=200", signal),
-      get("v1/gpus", signal),
+      get("v1/builds?limit=200", turn),
+      get("v1/gpus", turn),
     ]);
     const named = new Map([["", "Choose a build"], ...builds.map((x) => [x.id, titleOf(x)])]);
     for (const id of [query.get("a"), query.get("b")]) if (id && !named.has(id)) named.set(id, id);
+    for (const { id, name } of builds) seen.set(id, name);
     fill(a, named, query.get("a"));
     fill(b, named, query.get("b"));
     const titles = gpus.map((each) => [each.name, each.title]);
     fill(gpu, [["", "The first that runs both"], ...titles], query.get("gpu"));
   }
 
-  async function load() {
-    const mine = ++turn;
+  /** Compares again only if a choice has changed, or a build has ended or lost its files. */
+  async function load(turn) {
+    if (!gpu.length) await offer(turn);
+    const ids = [query.get("a"), query.get("b")];
+    const builds = await Promise.all(ids.map((id) => id && find(id, turn)));
+    const gone = ids.flatMap((id, k) => (id && !builds[k] ? [{ id, letter: "AB"[k] }] : []));
+    const now = JSON.stringify([ids, query.get("gpu"), builds.map((x) => [x?.status, x?.evicted])]);
+    if (now === compared) return;
     found = null;
-    if (!query.get("a") || !query.get("b")) {
+    if (gone.length) {
+      patch(result, gone.map(goneView));
+    } else if (ids.every(Boolean)) {
+      const asked = new URLSearchParams(query.get("gpu") ? { gpu: query.get("gpu") } : {});
+      found = await get(buildUrl(ids[0], `/diff/${encodeURIComponent(ids[1])}?${asked}`), turn);
+      patch(result, diffView(found, only.checked));
+    } else {
       const advice = h("p", "Their options, size, kernels and accuracy appear side by side.");
-      return show(result, h("div.card", empty("Choose two builds", advice)));
+      show(result, h("div.card", empty("Choose two builds", advice)));
     }
-    show(result, h("div.card", loading("Comparing…")));
-    const asked = new URLSearchParams(query.get("gpu") ? { gpu: query.get("gpu") } : {});
-    const url = buildUrl(query.get("a"), `/diff/${encodeURIComponent(query.get("b"))}?${asked}`);
+    compared = now;
+    builds.filter(Boolean).forEach((build) => retitle(build.id, titleOf(build)));
+    gone.forEach(({ id }) => seen.has(id) && retitle(id, `${seen.get(id)} · deleted`));
+  }
+
+  /** Null if there is no such build. */
+  async function find(id, turn) {
     try {
-      const reply = await get(url, signal);
-      if (mine === turn) show(result, diffView((found = reply), only.checked));
+      const build = await get(buildUrl(id), turn);
+      seen.set(id, build.name);
+      return build;
     } catch (error) {
-      const problem = problemOf(error);
-      if (mine === turn) fail(problem);
+      if (problemOf(error).code === "not_found") return null;
+      throw error;
     }
   }
 
-  const fail = (problem) => show(result, h("div", problemView(problem), button("Try again", start)));
-  const start = () => offer().then(load, (error) => fail(problemOf(error)));
+  function retitle(id, title) {
+    for (const option of [...a.options, ...b.options]) if (option.value === id) option.text = title;
+  }
+
+  function goneView({ id, letter }) {
+    const [title, why] = seen.has(id)
+      ? [`Build ${letter} was deleted`, `${seen.get(id)} is gone.`]
+      : [`There is no build ${id}`, "It may have been deleted, or have expired."];
+    const advice = h("p.name", `${why} Choose another as ${letter}.`);
+    return h("div.card", { role: "alert" }, empty(title, advice));
+  }
+
+  /** A comparison that is still true stays, as the header says that the service is away. */
+  function fail(problem) {
+    if (found) return;
+    compared = null;
+    patch(result, h("div", problemView(problem), button("Try again", () => refresh())));
+  }
+
+  const refresh = poll(signal, POLL_SECONDS, load, fail);
   const field = (label, select) => {
     select.ariaLabel = label;
     return h("label.field", label, select);
   };
 
-  start();
   return h(
     "div.stack",
     heading("Compare", h("label.check", only, "Only differences")),
@@ -108,9 +147,11 @@ export function diffPage({ query, signal }) {
   );
 }
 
+const comparing = () => h("div.card", loading("Comparing…"));
+
 function titleOf(build) {
   const how = build.options.quantize ?? build.options.precision;
-  const state = build.status !== "succeeded" && build.status;
+  const state = build.evicted ? "evicted" : build.status !== "succeeded" && build.status;
   const parts = [build.name, how, state, format.ago(build.created_at), build.id.slice(0, 8)];
   return parts.filter(Boolean).join(" · ");
 }

@@ -2,7 +2,7 @@
 
 import { h, show } from "../dom.js";
 import * as format from "../format.js";
-import { sourceView } from "../pages/kernels.js";
+import { sourceView } from "../one_build/kernels.js";
 import { batches } from "../plan/inspector.js";
 import { facts, filterInput, folded, table } from "../widgets.js";
 

@@ -6,7 +6,7 @@ import { attaching } from "../commands.js";
 import { h, patch, show } from "../dom.js";
 import * as format from "../format.js";
 import { poll } from "../live.js";
-import { problemView } from "../problems.js";
+import { retriableProblem } from "../retrying.js";
 import {
   badge,
   button,
@@ -140,7 +140,7 @@ function reportRow(attached, signal, afterDeleting) {
       const notes = report.notes.map((note) => h("p.note.name", note));
       show(body, about(report), notes, view(report), h("div.actions", actions));
     } catch (error) {
-      show(body, h("div", problemView(problemOf(error)), button("Try again", load)));
+      show(body, retriableProblem(problemOf(error), load, signal));
     }
   }
 
