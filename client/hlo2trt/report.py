@@ -134,7 +134,11 @@ class Check(BaseModel):
     first_departure: Cause | None = None
     """The first op whose value differs from XLA's."""
     first_overflow: Cause | None = None
-    """If the error is infinite, the first op whose value is not finite."""
+    """The first op whose value is not finite, even if later ops hid that."""
+    advice: str | None = if_used(None)
+    """What to do about that overflow."""
+    remedies: list[dict[str, Any]] = if_used([])
+    """Changes to the options, with any one of which the failed samples passed."""
 
     @property
     def ran_on(self) -> str:

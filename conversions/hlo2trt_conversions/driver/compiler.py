@@ -97,9 +97,9 @@ class SamplesDifferError(CheckFailedError):
     def of(cls, failed: Check, checks: list[Check], *, over_budget: bool = False) -> Self:
         causes = [cause for cause in (failed.first_overflow, failed.first_departure) if cause]
         start = "The accuracy budget cannot hold, even with no layer quantized. " * over_budget
-        error = cls(
-            "\n".join([f"{start}{_title(failed)}: {failed.detail}", *map(str, causes)]), *causes
-        )
+        advice = dict.fromkeys(x.advice for x in checks if x.advice and x.verdict == "failed")
+        lines = [f"{start}{_title(failed)}: {failed.detail}", *map(str, causes), *advice]
+        error = cls("\n".join(lines), *causes)
         error.checks = checks
         return error
 

@@ -12,7 +12,8 @@ Peaks = Mapping[Value | Op, float]
 """The largest finite magnitude that a sample gave each value, and each attention's scores."""
 
 _LINES = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?")
-LARGEST_SAFE = 65504 / 4
+LARGEST_F16 = 65504
+LARGEST_SAFE = LARGEST_F16 / 4
 """Other inputs will go further than the samples did."""
 
 
@@ -30,7 +31,7 @@ class Keeping:
         values = (*op.results, *op.operands[:3])  # not an attention's masks
         reached = max(self._peaks.get(op, 0), *(self._peaks.get(x, 0) for x in values))
         if reached > LARGEST_SAFE:
-            return f"a sample reaches {reached:.3g} there, and f16 ends at 65504"
+            return f"a sample reaches {reached:.3g} there, and f16 ends at {LARGEST_F16}"
         return None
 
     def unused(self, ops: Iterable[Op]) -> list[str]:
@@ -38,6 +39,12 @@ class Keeping:
         for op in ops if left else ():
             left = [entry for entry in left if not names_op(entry, op)]
         return left
+
+
+def entry_for(op: Op) -> str:
+    """What names it in `keep_fp32`: its line, if it has one."""
+    file, line = _parts(op.origin.file or "")[-1:], op.origin.line
+    return f"{file[0]}:{line}" if file and line else (op.origin.op or op.name).partition(".")[2]
 
 
 def names_op(entry: str, op: Op) -> bool:

@@ -99,8 +99,9 @@ def checks(found: Sequence[Check]) -> Iterator[str]:
         outputs = worst if check.entry else check.outputs
         lines = [f"  {x.name}: {told}." for x in outputs if (told := _figures(x))]
         yield from _first(lines) if check.entry else lines
-        if check.verdict == "inconclusive":
-            yield from (f"  {told}" for told in (check.detail, check.first_overflow) if told)
+        if check.verdict != "failed":  # whose error tells it
+            said = check.detail, check.first_overflow, check.advice
+            yield from (f"  {told}" for told in said if told)
     yield from dict.fromkeys(note for check in found for note in check.notes)
 
 

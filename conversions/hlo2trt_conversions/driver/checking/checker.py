@@ -2,14 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from hlo2trt.arrays import typed
 from hlo2trt.checking import gates
-from hlo2trt.checking.figures import fixed_rtol
-from hlo2trt.checking.samples import Sample
+from hlo2trt.checking.figures import fixed_rtol, wide
+from hlo2trt.checking.samples import ORDINARY, Sample
 from hlo2trt.errors import (
     CheckFailedError,
     Error,
@@ -19,7 +20,7 @@ from hlo2trt.errors import (
 )
 from hlo2trt.report import WORST_FIRST, Check, Verdict
 from hlo2trt_conversions.driver import planning
-from hlo2trt_conversions.driver.checking import blame
+from hlo2trt_conversions.driver.checking import blame, remedies
 from hlo2trt_conversions.driver.checking.judging import Judge
 from hlo2trt_conversions.driver.checking.references import References
 from hlo2trt_conversions.driver.checking.running import Arrays, manifest_of, run_sample, simulated
@@ -40,6 +41,21 @@ UNSEEDED = "The module draws numbers that no seed decides."
 _NARROWING = "Narrowing f64 to f32 is the cause: with keep_f64 in its place, the sample passes."
 _NO_ENGINE = "Every op runs in XLA, so nothing ran on the GPU."
 _GAVE_UP = "Once the engines had failed to run, the remaining samples were only simulated."
+_OVERFLOWED = "A value overflowed on the way, and later ops made it finite again."
+_TRIED = "With that, the samples that failed were simulated again, and passed."
+_NO_REMEDY = (
+    "No setting of keep_fp32, activations or precision was found that passes. If the module "
+    "computes in f16, export the model in bf16 or f32."
+)
+_IN_F64 = {"keep_f64": True, "narrow_f64": False, "fallback": True}
+_FAR_OFF = 0.05
+
+
+class Case(NamedTuple):
+    sample: Sample
+    inputs: Arrays
+    expected: Arrays
+    outputs: Arrays
 
 
 class Checker:
@@ -50,10 +66,11 @@ class Checker:
         planned: Planned,
         measure: Measure | None = None,
         engines: Engines | None = None,
+        references: References | None = None,
     ) -> None:
         self._session, self._source, self._planned = session, source, planned
         self._measure, self._engines = measure, engines
-        self._references = References(
+        self._references = references or References(
             session, source, planned.program, manifest_of(source, planned)
         )
         self._too_slow: Error | None = None
@@ -61,6 +78,8 @@ class Checker:
         self._of_network: dict[int, Check] = {}
         """By sample, whatever the engines then gave."""
         self._explained: set[tuple[Verdict, bool]] = set()
+        self._remedies = remedies.Remedies(source.options)
+        self._remedied: list[Check] = []
 
     def check(self, index: int, sample: Sample) -> tuple[Check, Arrays]:
         """The verdict, and the simulator's outputs if the plan could run."""
@@ -82,14 +101,16 @@ class Checker:
             return check, outputs
         check.reference = "sample" if expected else "xla"
         judge = self._judge(inputs, expected)
-        if self._differs(check, judge, sample, outputs):
-            is_finite = check.max_abs_error != np.inf
-            if expected and is_finite and judge.agrees_with_the_module(outputs):
-                check.detail = (
-                    f"{check.detail} The network agrees with the module, within rounding."
-                )
-            elif not (is_finite and self._is_quantized):  # every layer would be the first to depart
-                self._explain(check, judge, inputs)
+        differs = self._differs(check, judge, sample, outputs)
+        is_finite = check.max_abs_error != np.inf
+        if differs and expected and is_finite and judge.agrees_with_the_module(outputs):
+            check.detail = f"{check.detail} The network agrees with the module, within rounding."
+            differs = False
+        case = Case(sample, inputs, expected, outputs)
+        if differs and not (is_finite and self._is_quantized):  # every layer would depart first
+            self._explain(check, judge, case)
+        elif self._uses_f16 and sample.values in (None, ORDINARY) and _is_far_off(check, outputs):
+            self._explain(check, None, case)
         if self._engines and not self._engines.have_failed:
             if self._engines_use_tf32:
                 judge = self._judge(inputs, expected, tf32=True)  # The simulator never rounds so.
@@ -155,6 +176,10 @@ class Checker:
         return bool(report and any(layer.weights for layer in report.layers))
 
     @property
+    def _uses_f16(self) -> bool:
+        return self._source.options.precision == "fp16" or self._half == F16
+
+    @property
     def _engines_use_tf32(self) -> bool:
         return self._source.options.tf32 and not self._planned.program.highest_precision
 
@@ -200,29 +225,83 @@ class Checker:
             options, sample.values, is_infinite=is_infinite, is_quantized=self._is_quantized
         )
 
-    def _explain(self, check: Check, judge: Judge, inputs: Arrays) -> None:
-        """It costs about as much as the build, so each kind of failure is explained once."""
+    def _explain(self, check: Check, judge: Judge | None, case: Case) -> None:
+        """It costs about as much as the build, so each kind of failure is explained once.
+
+        With no judge, it looks only for an overflow.
+        """
         is_infinite = check.max_abs_error == np.inf
-        if (check.verdict, is_infinite) in self._explained:
+        if (kind := (check.verdict, is_infinite)) in self._explained:
+            if judge and self._remedied:
+                self._advise(check, case)
             return
-        self._explained.add((check.verdict, is_infinite))
-        steps = blame.steps(self._session, self._source, self._measure, inputs)
-        with np.errstate(all="ignore"):
+        self._explained.add(kind)
+        steps = self._steps({}, case)
+        if judge:
             check.first_departure = blame.first_departure(steps, fixed_rtol(self._half))
-            check.first_overflow = blame.first_overflow(steps) if is_infinite else None
-        if self._planned.program.is_narrowed and self._passes_in_f64(judge, inputs):
+        may_overflow = is_infinite or self._uses_f16
+        if may_overflow and (found := blame.first_overflow(steps, is_infinite=is_infinite)):
+            check.first_overflow = found.cause
+            if not is_infinite and _are_finite(case.outputs):
+                check.detail = " ".join(filter(None, [check.detail, _OVERFLOWED]))
+            if found.is_the_module_s_f16:
+                check.advice = remedies.IN_THE_MODULE
+            elif found.is_the_network_s and self._uses_f16:
+                self._advise(check, case, blame.too_large_for_f16(steps))
+        if judge and self._planned.program.is_narrowed and self._passes(_IN_F64, case, only=True):
             check.detail = f"{check.detail} {_NARROWING}"
 
-    def _passes_in_f64(self, judge: Judge, inputs: Arrays) -> bool:
-        kept = {"keep_f64": True, "narrow_f64": False, "fallback": True}
-        source = replace(self._source, options=self._source.options.model_copy(update=kept))
+    def _advise(self, check: Check, case: Case, places: list[str] | None = None) -> None:
+        """Earlier samples get the same advice, since one build must pass them all."""
+        options = self._source.options
+        if places is not None and options.precision == "fp16":
+            likely = remedies.in_words(remedies.untried(options, places), options)
+            start = "If real inputs get this large, set" if case.sample.values else "Set"
+            check.advice = f"{start} {likely}."
+        if self._is_quantized or not (check.verdict == "failed" or self._remedied):
+            return
+
+        def search(change: remedies.Change) -> list[str]:
+            if places is not None and change["keep_fp32"] == options.keep_fp32:
+                return places
+            return blame.too_large_for_f16(self._steps(change, case))
+
+        self._remedies.add(partial(self._passes, case=case), search)
+        self._remedied += [check] * (places is not None)
+        found = self._remedies.found
+        advice = f"Set {remedies.in_words(found, options)}. {_TRIED}" if found else _NO_REMEDY
+        for each in self._remedied:
+            each.advice, each.remedies = advice, [*found]
+
+    def _steps(self, change: remedies.Change, case: Case) -> list[blame.Step]:
+        return blame.steps(self._session, self._changed(change), self._measure, case.inputs)
+
+    def _changed(self, change: remedies.Change) -> Source:
+        return replace(self._source, options=self._source.options.model_copy(update=change))
+
+    def _passes(self, change: remedies.Change, case: Case, *, only: bool = False) -> bool:
+        """Whether the sample would fail no build with those options; with `only`, pass it."""
+        source, check = self._changed(change), Check(sample=0, status="ran", checked="network")
+        check.reference = "sample" if case.expected else "xla"
         with suppress(Error):
             program = optimise(source.module, source.options, source.limits, measure=self._measure)
             backend = backends.backend(source.options.backend)
-            model = simulated(source, planning.plan(with_copies(program), backend, source.options))
-            outputs = dict(zip(program.output_names, model(**inputs)))
-            return all(found.verdict == "passed" for found in judge.verdicts(outputs))
+            planned = planning.plan(with_copies(program), backend, source.options)
+            outputs = dict(zip(program.output_names, simulated(source, planned)(**case.inputs)))
+            other = Checker(self._session, source, planned, references=self._references)
+            other._differs(check, other._judge(case.inputs, case.expected), case.sample, outputs)
+            return check.verdict == "passed" or not (only or check.verdict == "failed")
         return False
+
+
+def _is_far_off(check: Check, outputs: Arrays) -> bool:
+    """Further than f16's rounding usually takes an output, whatever the verdict."""
+    errors = (error for x in check.outputs for error in (x.relative_error, x.rounding_error))
+    return not _are_finite(outputs) or any(error and error > _FAR_OFF for error in errors)
+
+
+def _are_finite(outputs: Arrays) -> bool:
+    return all(np.isfinite(wide(x)).all() for x in outputs.values())
 
 
 def expected_in(sample: Arrays, outputs: Arrays) -> Arrays:
@@ -242,6 +321,7 @@ def _joined(network: Check, engine: Check) -> Check:
         engine.detail = f"On {engine.gpu}: {engine.detail} The simulated network {simulated}"
     engine.network_verdict = network.verdict
     engine.first_departure, engine.first_overflow = network.first_departure, network.first_overflow
+    engine.advice, engine.remedies = network.advice, network.remedies
     return engine
 
 

@@ -30,22 +30,32 @@ function checkRow(check) {
   const located = (what, cause) =>
     cause &&
     h("div.wide", reasonView(`First ${what} at ${format.place(cause)}: ${cause.message}`, cause));
+  const rows = check.outputs.map((output) => figures(output, check));
   return h(
     "li",
     badge(check.verdict),
+    check.first_overflow && h("span.chip", "overflowed"),
     h("span.grow", `Sample ${check.sample}${check.entry ? ` of ${check.entry}` : ""} ${reference}`),
     h("span.dim", check.inputs),
     h("span.chip", check.gpu ?? "simulator"),
     check.detail && h("p.wide", check.detail),
     located("overflows", check.first_overflow),
+    check.advice && h("p.wide", h("strong", "What to do: "), check.advice),
     located("differs", check.first_departure),
-    check.outputs.length > 0 && h("div.wide.figures", table(TITLES, check.outputs.map(figures))),
+    rows.length > 0 && h("div.wide.figures", table(TITLES, rows)),
   );
 }
 
-const figures = (output) => [
-  [h("code", output.name), output.verdict !== "passed" && [" ", badge(output.verdict)]],
-  ...[output.max_abs_error, output.relative_error, output.rounding_error].map(format.error),
-  format.cosine(output.cosine),
-  format.agreement(output),
-];
+/** An error that is finite only because later ops hid an overflow must not pass for rounding. */
+function figures(output, check) {
+  const largest = format.error(output.max_abs_error);
+  const isSpoilt = output.verdict !== "passed" || check.verdict === "passed";
+  const isHidden = check.first_overflow && isSpoilt && largest && largest !== "infinite";
+  return [
+    [h("code", output.name), output.verdict !== "passed" && [" ", badge(output.verdict)]],
+    isHidden ? `${largest}, after an overflow` : largest,
+    ...[output.relative_error, output.rounding_error].map(format.error),
+    format.cosine(output.cosine),
+    format.agreement(output),
+  ];
+}
