@@ -58,7 +58,7 @@ def test_a_split_in_a_loop_or_branch_names_the_op_inside(holders, function, opti
     plan = plan_of(held(function, *holders), W, **options)
     (reason,) = (x for x in reasons_in(plan) if "whole" in x.message)
     assert (reason.file, reason.line) == (__file__, line_of(function, "return"))
-    assert why in reason.message and f"whole {holders[0]} at {__file__}:" in reason.message
+    assert why in reason.message and f"whole {holders[0]} at test_reasons.py:" in reason.message
     (holder,) = (op for segment in plan.segments for op in segment.ops if op.inner)
     assert f"holds {reason.op}" in holder.fallback_reason
     assert reason.line in [op.line for op in holder.inner]
@@ -91,7 +91,7 @@ def test_a_size_from_data_explains_a_second_engine():
     assert (first.backend, second.backend, first.reasons) == ("tensorrt", "tensorrt", [])
     taker, obstacle = second.reasons
     assert "stablehlo.set_dimension_size" in taker.source
-    assert "from stablehlo.reduce at m.mlir:" in taker.message
+    assert "which stablehlo.reduce at m.mlir:" in taker.message
     assert obstacle.op == "stablehlo.triangular_solve" and obstacle.line
     assert f"why: {taker}" in describe.plan(plan, verbose=False)
 

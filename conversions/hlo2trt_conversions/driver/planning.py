@@ -170,4 +170,4 @@ def _check_allowed(
         if (Origin(), USE_PAIRS) in program.graph.notes:
             advice.insert(0, USE_PAIRS)
         causes = reasons.of_refusals(program.graph.body.ops, refused)
-        raise UnsupportedError.because(*causes, advice=" ".join(advice))
+        raise UnsupportedError.because(*causes, advice="\n".join(advice))

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from hlo2trt.kernels import SourceLine
 from hlo2trt.report import Reason
 from hlo2trt_plan.analysis.graph import Graph
 from hlo2trt_plan.graph import ops as o
@@ -99,8 +100,8 @@ def _of_sizes(
             source = makers[0].origin
             yield _reason(
                 op.origin,
-                f"{op.origin.title} takes a size that depends on data, from {source.title}"
-                f"{_at(source)}. A segment must know its sizes before it starts.",
+                f"{op.origin.title} takes a size from data, which {source.title}"
+                f"{_at(source)} computes. A segment must know its sizes before it starts.",
             )
         if makers:
             yield from (_reason(*obstacles.popitem()) for _ in range(len(obstacles)))
@@ -117,4 +118,4 @@ def _reason(origin: Origin, message: str) -> Reason:
 
 def _at(origin: Origin) -> str:
     own = origin.own
-    return f" at {own.file}:{own.line}" if own.line else ""
+    return f" at {SourceLine(file=own.file, line=own.line).short}" if own.line else ""

@@ -20,4 +20,4 @@ def to_allow_a_split(options: Options, single_engine: bool, *, needs_xla: bool =
     """Every step that is needed, so that following the advice does not lead to more."""
     steps = [ASK_FOR_A_BUNDLE] * single_engine + [_ALLOW_XLA] * (needs_xla and not options.fallback)
     way = "run those ops in XLA" if needs_xla else "let it split into several engines"
-    return " ".join([f"Change the model, or {way}.", *steps]) if steps else ""
+    return "\n".join([f"Change the model, or else {way}.", *steps]) if steps else ""

@@ -5,9 +5,11 @@ import jax.numpy as jnp
 import pytest
 from playwright.sync_api import expect
 
+from hlo2trt.runs import KernelTime
 from tests.conversions.ops.test_data_sizes import BOUNDS, UNPADDED, on_the_first_rows
 from tests.harness import export, normal
 from tests.plan.test_locations import line_of
+from tests.service.reports import attach, benchmark, timing
 
 pytestmark = pytest.mark.slow
 
@@ -110,15 +112,23 @@ def test_the_filter_finds_exactly_a_lines_ops_in_every_segment(site, visit, many
     tab.button("segment 1").click()
     expect(tab.section("Selected segment").get_by_role("heading").first).to_have_text("Segment 1")
     expect(names).to_have_text(["exponential", "sine"])
+    expect(tab.field("Filter ops")).to_be_focused()
 
 
-def test_the_kernels_filter_finds_exactly_a_line(site, visit, many_lines):
+def test_the_filters_of_kernels_find_exactly_a_line(site, visit, many_lines):
+    places = [{"file": "model.py", "line": k} for k in range(1, 300)]
+    timed = [KernelTime(segment=0, name="kernel_20", seconds=1e-6, source=x) for x in places]
+    attach(site, many_lines, benchmark(many_lines, profiles=[timing(kernels=timed)]))
     tab = visit(site, "builds")
     report = site.fetch(many_lines, "kernels").json()
     first = report["estimate"]["lines"][0]
-    lines = [first | {"source": {"file": "model.py", "line": k}} for k in range(1, 300)]
-    report["estimate"]["lines"] = lines
+    report["estimate"]["lines"] = [first | {"source": place} for place in places]
     tab.page.route("**/kernels?*", lambda route: route.fulfill(json=report))
     tab.go(f"builds/{many_lines['id']}")
     tab.field("Filter lines").fill("line 20")
     expect(tab.section("Kernels").locator(".line-time .name")).to_have_text(["model.py:20"])
+    tab.page.get_by_text("299 kernels of").click()
+    tab.field("Filter kernels").fill("model.py:20")
+    expect(tab.page.locator(".batches > .kernel-time .note")).to_have_text(
+        ["segment 0 · model.py:20"]
+    )

@@ -22,7 +22,7 @@ export function opsView(segments, choose) {
 
   const filter = filterInput(rows, {
     label: "Filter ops",
-    placeholder: "Filter by name, type, “line 20” or “emulated”",
+    placeholder: "Name, type, “line 20” or “emulated”",
     textOf: (row) => `${row.op.name} ${target(row.op)} ${row.op.results} ${note(row)}`,
     placeOf: (row) => row.op,
     onfound(matching) {
@@ -38,6 +38,11 @@ export function opsView(segments, choose) {
     show(list, shown.length ? batches(shown, AT_ONCE, rowView) : h("p.note", "No op matches."));
   }
 
+  function goTo(segment) {
+    choose(segment);
+    filter.focus(); // The button that had it is gone.
+  }
+
   function rowView(row) {
     const { op, segment, holder } = row;
     const where = hasOneFile ? "line " : `${op.file?.split(/[/\\]/).at(-1)}:`;
@@ -49,8 +54,7 @@ export function opsView(segments, choose) {
         " ",
         note(row) && h("span.chip", { class: holder ? null : "xla" }, note(row)),
       ),
-      segment !== selected &&
-        button(`segment ${segment}`, () => choose(segment), { kind: "quiet" }),
+      segment !== selected && button(`segment ${segment}`, () => goTo(segment), { kind: "quiet" }),
       h("span.dim", { title: format.place(op) }, op.line && `${where}${op.line}`),
     ];
     if (!op.fallback_reason || segment !== selected) return h("div.op", cells);
