@@ -34,7 +34,8 @@ export function curl(build, { files, output, needsKey }) {
   const route = quoted(`${service}/v1/${build.single_engine ? "engines" : "bundles"}`);
   const words = [
     // A redirect, as to a proxy's sign-in, would otherwise pass for the result.
-    `curl --fail-with-body -L --max-redirs 0 ${route}`,
+    "curl --fail-with-body -L --max-redirs 0",
+    route,
     needsKey && '-H "Authorization: Bearer $HLO2TRT_API_KEY"',
     ...Object.entries(files).flatMap(([field, names]) =>
       names.map((name) => `-F ${quoted(`${field}=@${upload(name)}`)}`),

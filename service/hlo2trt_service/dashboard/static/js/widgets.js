@@ -58,7 +58,7 @@ export const table = (titles, rows) =>
       rows.map((cells) =>
         h(
           "tr",
-          cells.map((cell) => h("td", cell)),
+          cells.map((cell, k) => h("td", { "data-title": titles[k] }, cell)),
         ),
       ),
     ),

@@ -154,5 +154,5 @@ function kernelTable(kernels) {
     h("span.whole", format.brief(kernel.estimated_seconds)),
   ];
   const titles = ["Kernel", "Reads and writes", "Bytes", "Arithmetic", "Estimate"];
-  return h("div.scroll", { tabindex: 0 }, table(titles, kernels.map(row)));
+  return h("div.scroll.unrolled", { tabindex: 0 }, table(titles, kernels.map(row)));
 }

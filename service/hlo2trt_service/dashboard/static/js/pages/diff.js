@@ -194,7 +194,8 @@ function diffView({ a, b, rows, notes }, onlyDifferences) {
 
 function rowView({ name, output, unit, a, b, differs, ratio }) {
   const places = ratio < 100 ? 2 : 0;
-  const digits = { minimumFractionDigits: places, maximumFractionDigits: places };
+  const fixed = { minimumFractionDigits: places, maximumFractionDigits: places };
+  const digits = ratio < 0.1 ? { maximumSignificantDigits: 2 } : fixed;
   let cells = [a, b].map((cell) => cellView(cell, unit));
   // Two sizes that differ by a few bytes would look the same.
   if (differs && unit === "bytes" && cells[0] === cells[1])

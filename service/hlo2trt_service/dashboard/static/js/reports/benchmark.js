@@ -25,7 +25,7 @@ export function benchmarkView(report) {
       Memory: memory.filter(Boolean).join(" · "),
       Estimates: report.estimated_on && ["for ", h("span.name", report.estimated_on)],
     }),
-    h("div.scroll", { tabindex: 0 }, table(TITLES, profiles.map(profileRow))),
+    h("div.scroll.unrolled", { tabindex: 0 }, table(TITLES, profiles.map(profileRow))),
     listed.length > 0 && h("div", batches(listed, 12, kernelsRow)),
   ];
 }
