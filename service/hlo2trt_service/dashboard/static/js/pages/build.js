@@ -1,7 +1,8 @@
 // One build: its stages and log while it runs, then its plan, checks and downloads.
 
-import { buildUrl, connection, get, problemOf } from "../api.js";
+import { buildUrl, get, problemOf } from "../api.js";
 import { buildHref, isFinished } from "../builds.js";
+import { connection } from "../connection.js";
 import { h, patch, show } from "../dom.js";
 import { every } from "../live.js";
 import { details } from "../one_build/details.js";
