@@ -44,6 +44,8 @@ class Health:
 
     async def status(self) -> ServiceStatus:
         checks = (await self.readiness()).checks
+        if checks["database"] != "ok" and not self._runtime.node:
+            del checks["builder"]  # A farm's workers are known only through the database.
         reasons, stale = [verdict for verdict in checks.values() if verdict != "ok"], True
         if checks["database"] == "ok":
             try:

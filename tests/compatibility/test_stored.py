@@ -1,5 +1,6 @@
 """What releases have stored. Never write these fixtures again: add newer ones beside them."""
 
+import asyncio
 import hashlib
 import json
 import shutil
@@ -15,6 +16,9 @@ import hlo2trt
 from hlo2trt.arrays import read_npz
 from hlo2trt.runner.xla import XlaSegment
 from hlo2trt_service.database import Database
+from hlo2trt_service.jobs.system import Jobs
+from hlo2trt_service.sessions import Sessions
+from hlo2trt_service.settings import Settings
 from tests.service.harness import Deployment
 from tests.service.reports import attach, verification
 
@@ -78,6 +82,21 @@ def test_a_folder_with_reports_opens_whole_and_knows_a_repeat(tmp_path):
         assert kept(reports, now) == reports
         for report in reports.values():
             assert attach(service, build, json.dumps(report)).status_code == 200
+
+
+@pytest.mark.slow
+def test_a_folder_with_an_ended_session_and_a_lost_worker_opens_whole(tmp_path):
+    shutil.unpack_archive(STORED / "data-5.zip", data := tmp_path / "api-0/data")
+    build, downloads, cookie, lost = json.loads((STORED / "data-5.json").read_text()).values()
+    with closing(Jobs(Settings(data_dir=data, api_keys="stored-example-key"))) as jobs:
+        assert kept(lost, jobs.nodes.lost()[0].model_dump(mode="json")) == lost
+        sessions = Sessions(jobs)
+        assert sessions.is_ours(cookie)
+        assert asyncio.run(sessions.has_ended(cookie, ask_database=True))
+    with Deployment(tmp_path, max_age_seconds=1e12) as service:
+        assert kept(build, service.get(build)) == build
+        for what, digest in downloads.items():
+            assert hashlib.sha256(service.fetch(build, what).content).hexdigest() == digest
 
 
 def test_a_stored_build_takes_a_report_and_gives_its_sample(service):

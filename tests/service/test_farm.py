@@ -96,6 +96,10 @@ def test_a_dead_workers_build_goes_to_another(farm):
         name = (dead.data / "node").read_text().strip()
         until(lambda: f"{name} has stopped answering" in farm.reasons(), 15)
         ended = farm.finish(build)
+    status = farm.http.get("/v1/status").json()
+    (lost,) = status["lost_nodes"]
+    assert (lost["id"], [work["build"] for work in lost["was_running"]]) == (name, [build["id"]])
+    assert len(status["nodes"]) == 1
     assert (ended["status"], ended["attempts"]) == ("succeeded", 2)
     assert "stopped answering" in farm.fetch(build, "log").text
     dead.restart()

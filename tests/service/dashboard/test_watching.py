@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -46,18 +47,52 @@ def test_status_follows_the_service_from_empty_to_degraded_to_away_and_back(depl
 
 
 def test_status_names_damage_and_a_part_that_is_away(deploy, visit):
-    service = deploy(io_timeout_seconds=1)
+    service = deploy(io_timeout_seconds=1, api_keys="first-secret-key")
     service.damage(engine_of(build := service.build(modules.tiny())))
     service.fetch(build, "engine")
     tab = visit(service)
+    tab.tolerate("503")
+    tab.sign_in()
     expect(tab.section("Storage")).to_contain_text("1 damaged file dropped")
 
     (service.api.data / "blobs").rename(service.api.data / "aside")
     expect(tab.section("Workers")).to_contain_text("The store cannot be used.")
+    expect(tab.header).to_contain_text("Degraded: The store cannot be used")
     with closing(sqlite3.connect(service.api.data / "jobs.sqlite")) as intruder:
         intruder.execute("BEGIN IMMEDIATE")
         expect(tab.page.locator(".verdict")).to_contain_text(re.compile("Degraded.*The database"))
         expect(tab.section("Workers")).to_be_hidden()
+        tab.go("new")
+        tab.page.reload()
+        expect(tab.header).to_contain_text("Degraded: The database")
+
+
+@pytest.mark.parametrize("minutes", [-9, 9])
+def test_times_are_true_in_a_browser_whose_clock_is_wrong(site, visit, minutes):
+    tab = visit(site, "new", clock=True)
+    tab.page.clock.set_system_time(time.time() + minutes * 60)
+    with site.held(modules.endless(), name="timed.mlir") as (build, _):
+        tab.go("")
+        tab.page.reload()
+        running = tab.section("Workers").get_by_role("listitem").filter(has_text="timed.mlir")
+        expect(running).to_contain_text(re.compile(r"· (\d+\.\d s|[1-9]\d* ms)$"))
+        expect(tab.rows.first).to_contain_text("just now")
+        site.http.delete(f"/v1/builds/{build['id']}").raise_for_status()
+
+
+def test_the_keyboard_keeps_its_place_in_the_header_and_on_the_status_page(site, visit):
+    site.build(modules.tiny(), name="focused.mlir")
+    tab = visit(site)
+    (link := tab.rows.get_by_role("link", name="focused.mlir")).focus()
+    site.build(modules.tiny(), name="newer.mlir")
+    expect(tab.rows.first).to_contain_text("newer.mlir")
+    expect(link).to_be_focused()
+
+    tab.tolerate("net::ERR_")
+    tab.button("Theme: auto").press("Enter")
+    tab.page.route("**/v1/**", lambda route: route.abort())
+    expect(tab.health).to_have_text("Offline")
+    expect(tab.button("Theme: light")).to_be_focused()
 
 
 def test_every_page_fits_a_phone(site, visit):

@@ -3,8 +3,6 @@
 import { setClock } from "./clock.js";
 import { connection, heard, isAnswer, isThere, stirred } from "./connection.js";
 
-export { connection };
-
 /** What the pages need to know of `GET /v1/session`. */
 export const session = { required: false };
 

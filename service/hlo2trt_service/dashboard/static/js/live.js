@@ -18,7 +18,7 @@ export function poll(signal, seconds, load, onproblem = () => {}) {
     try {
       await load(turn.signal);
     } catch (error) {
-      if (error.name === "AbortError") return;
+      if (error.name === "AbortError" || signal.aborted) return;
       onproblem(problemOf(error));
     }
     clearTimeout(timer);
