@@ -184,6 +184,15 @@ def listing(folder: Path, arguments: argparse.Namespace) -> bool:
             "/v1/builds?label=run=77",
             "/v1/builds?label=run=77&label=team=7",
             "/v1/builds?search=nowhere",
+            "/v1/builds?count=true",
+            "/v1/builds?count=true&cursor=1000",
+            "/v1/builds?count=true&status=succeeded&status=failed",
+            "/v1/builds?count=true&status=succeeded&cursor=1000",
+            "/v1/builds?count=true&label=team=7&cursor=1000",
+            "/v1/builds?count=true&label=team=7&status=succeeded",
+            "/v1/builds?count=true&search=model&cursor=1000",
+            "/v1/builds?count=true&search=nowhere",
+            "/v1/builds?count=true&evicted=true",
             "/v1/status",
             "/metrics",
         ):
@@ -192,7 +201,7 @@ def listing(folder: Path, arguments: argparse.Namespace) -> bool:
                 for _ in range(7)
             )
             slowest = max(slowest, took)
-            print(f"  {url:45} {took:6.1f} ms")
+            print(f"  {url:55} {took:6.1f} ms")
     return slowest < 250
 
 

@@ -9,8 +9,8 @@ import sqlalchemy as sql
 from hlo2trt.builds import Status
 from hlo2trt_service.database.tables import builds, labels
 
-_DRY_RUN = sql.text("kind != 'build'")
-"""Spelt as in the index of dry runs, which no database uses otherwise."""
+_DRY_RUNS = sql.select(builds.alias("dry").c.number).where(sql.text("dry.kind != 'build'"))
+"""Spelt as in their index, which no database uses otherwise."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Listing:
         before = sql.literal(0) if cursor is None else sql.func.count().filter(number >= cursor)
         query = query.with_only_columns(before, sql.func.count()).select_from(builds)
         # Asking each row for its kind would read the whole table, where an index will do.
-        every, dry = (connection.execute(each).one() for each in (query, query.where(_DRY_RUN)))
-        return max(every[0] - dry[0], 0), max(every[1] - dry[1], 0)
+        offset, total = connection.execute(query.where(number.not_in(_DRY_RUNS))).one()
+        return offset, total
 
     def _matching(self) -> tuple[sql.Select[Any], sql.ColumnElement[int]]:
         """Dry runs too. With it comes the column that is quickest to order it by."""

@@ -21,7 +21,6 @@ def word():
 @pytest.fixture
 def busy(site):
     """The only worker is taken, so new modules stay queued. They are all deleted afterwards."""
-    site.build(MODULE)
     with site.held(modules.endless()):
         yield
         for build in listed(site, status=["queued", "running"]):
@@ -80,15 +79,17 @@ def test_a_second_press_of_cancel_does_nothing(site, visit, word):
 def test_rows_stay_where_they_are_while_one_is_aimed_at(site, visit, word, by):
     aimed, above = (site.build(MODULE, name=f"{word}-{k}") for k in ("aimed", "above"))
     phone = {"has_touch": True, "is_mobile": True, "viewport": {"width": 375, "height": 740}}
-    tab = visit(site, f"builds?search={word}", **phone if by == "finger" else {})
+    tab = visit(site, **phone if by == "finger" else {})
+    tab.page.clock.install()
+    tab.go(f"builds?search={word}")
     spot = centre(retry := tab.button(f"Retry {word}-aimed"))
     {"pointer": retry.hover, "finger": lambda: None, "keyboard": retry.focus}[by]()
 
     site.http.delete(f"/v1/builds/{above['id']}").raise_for_status()
-    for k in range(2):
-        site.build(MODULE, name=f"{word}-new-{k}")
+    for _ in range(2):
+        site.build(MODULE, name=f"{word}-new")
     poll_now(tab)
-    expect(waiting := tab.button("2 newer builds wait · Show")).to_be_visible()
+    expect(tab.button("2 newer builds wait · Show")).to_be_visible()
     expect(tab.rows.locator(".state")).to_have_text(["Deleted", "Succeeded"])
     assert centre(retry) == spot
     if by == "keyboard":
@@ -102,7 +103,22 @@ def test_rows_stay_where_they_are_while_one_is_aimed_at(site, visit, word, by):
         waiting.tap()
     else:
         tab.page.get_by_role("heading", name="Builds").click()
-    expect(tab.rows).to_contain_text(["-aimed", "-new-1", "-new-0", "-aimed"])
+        tab.page.clock.fast_forward(3000)
+    expect(tab.rows).to_contain_text(["-aimed", "-new", "-new", "-aimed"])
+
+
+def test_a_warning_that_comes_and_goes_above_the_list_moves_no_row(site, visit, word):
+    site.build(MODULE, name=word)
+    tab = visit(site, f"builds?search={word}")
+    tab.tolerate("net::ERR_")
+    tab.page.mouse.move(*(spot := centre(retry := tab.button(f"Retry {word}"))))
+    for is_offline in True, False:
+        tab.page.context.set_offline(is_offline)
+        poll_now(tab)
+        expect(tab.page.get_by_text("Not up to date.")).to_be_visible(visible=is_offline)
+        expect(tab.page.locator("#connection p").first).to_be_visible(visible=is_offline)
+        retry.evaluate("() => new Promise((go) => requestAnimationFrame(() => setTimeout(go)))")
+        assert centre(retry) == pytest.approx(spot, abs=1)
 
 
 def test_a_retry_links_to_its_build_and_is_repeated_only_on_purpose(site, visit, word):
@@ -136,7 +152,9 @@ def test_a_retry_links_to_its_build_and_is_repeated_only_on_purpose(site, visit,
 def test_a_retry_on_a_builds_page_is_not_repeated_on_the_next(site, visit, word):
     first = site.build(MODULE, name=word)
     tab = visit(site, f"builds/{first['id']}")
-    tab.page.clock.install()
+    expect(tab.button(f"Retry {word}")).to_be_visible()
+    tab.page.clock.install(time=0)
+    tab.page.clock.pause_at(1000)
     tab.button(f"Retry {word}").dblclick()
     expect(tab.page).not_to_have_url(re.compile(first["id"]))
     tab.button(f"Retry {word}").click()

@@ -13,18 +13,24 @@ from tests.service import modules, reports
 pytestmark = pytest.mark.slow
 
 
+def build_many(site, word, count):
+    """Labelled with their numbers, from the newest."""
+    module = modules.tiny()
+    for number in range(count, 0, -1):
+        odd = "yes" if number % 2 else "no"
+        site.build(module, name=word, label=[f"n={number}", f"odd={odd}"])
+
+
 @pytest.fixture(scope="module")
 def word(site):
-    """In the names of 52 builds, numbered from the newest. Only the last one failed."""
-    word, module = uuid.uuid4().hex, modules.tiny()
-    site.build("not a module", name=f"{word}-52.mlir", label=[f"run={word}", "odd=no"])
-    for number in range(51, 0, -1):
-        site.build(module, name=f"{word}-{number}.mlir", label=f"odd={'yes' if number % 2 else 'no'}")
+    """The name of 52 builds, of which the oldest failed."""
+    site.build("not a module", name=(word := uuid.uuid4().hex), label=f"run={word}")
+    build_many(site, word, 51)
     return word
 
 
 def expect_page(tab, first, place):
-    expect(tab.rows.first.locator(".name")).to_contain_text(f"-{first}.mlir")
+    expect(tab.rows.first.locator(".chip").first).to_have_text(f"n={first}")
     expect(tab.page.locator(".pager .range")).to_have_text(place)
 
 
@@ -101,12 +107,11 @@ def test_a_typed_address_is_understood_or_explained(site, visit, word):
 
 
 def test_a_page_that_is_emptied_gives_way_to_the_one_before(site, visit):
-    word, module = uuid.uuid4().hex, modules.tiny()
-    for number in range(26, 0, -1):
-        site.build(module, name=f"{word}-{number}.mlir")
+    build_many(site, word := uuid.uuid4().hex, 26)
     tab = visit(site, f"builds?search={word}")
     tab.button("Older").click()
-    tab.button(f"Delete {word}-26.mlir").press("Enter")
+    expect_page(tab, 26, "26 of 26")
+    tab.button(f"Delete {word}").press("Enter")
     tab.button("Delete").press("Enter")
     expect_page(tab, 1, "1–25 of 25")
     expect(tab.section("Builds").locator(":focus")).to_have_count(1)
@@ -114,7 +119,7 @@ def test_a_page_that_is_emptied_gives_way_to_the_one_before(site, visit):
 
 def test_rows_mark_eviction_and_a_failure_of_the_same_bundle(site, visit):
     word, module = uuid.uuid4().hex, modules.tiny()
-    evicted, failed, _ = (site.build(module, name=f"{word}-{k}.mlir") for k in range(3))
+    evicted, failed, _ = (site.build(module, name=word) for _ in range(3))
     reports.attach(site, failed, reports.verification(failed, "failed")).raise_for_status()
     with closing(sqlite3.connect(site.api.data / "jobs.sqlite")) as database, database:
         database.execute("UPDATE builds SET evicted = 1 WHERE id = ?", [evicted["id"]])
@@ -122,10 +127,10 @@ def test_rows_mark_eviction_and_a_failure_of_the_same_bundle(site, visit):
 
     tab = visit(site, f"builds?search={word}")
     expect(tab.rows.locator(".state")).to_have_text(["Succeeded", "Succeeded", "Evicted"])
-    marks = ["Same bundle failed on a GPU", "Failed on a GPU"]
+    marks = ["Same bundle failed", "Failed on a GPU"]
     expect(tab.rows.locator(".result .badge")).to_have_text(marks)
     tab.button("Evicted only").click()
     expect(tab.rows).to_have_count(1)
-    expect(tab.button(f"Retry {word}-0.mlir")).to_be_disabled()
+    expect(tab.button(f"Retry {word}")).to_be_disabled()
     again = tab.page.get_by_role("link", name="Build it again")
     expect(again).to_have_attribute("href", f"#/new?from={evicted['id']}")

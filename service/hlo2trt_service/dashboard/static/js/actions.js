@@ -1,6 +1,7 @@
 // Cancel, Retry and Delete. Each acts once however it is pressed, and says what it did to which build.
 
 import { buildUrl, problemOf, send } from "./api.js";
+import { buildHref, isFinished } from "./builds.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { currentPage, toast } from "./toasts.js";
@@ -8,9 +9,6 @@ import { button, confirm } from "./widgets.js";
 
 const REPLY_SECONDS = 15;
 const NEWBORN_SECONDS = 3;
-
-export const buildHref = (id) => `#/builds/${encodeURIComponent(id)}`;
-export const isFinished = (build) => !["queued", "running"].includes(build.status);
 
 const ACTIONS = {
   Cancel: { method: "POST", path: "/cancel", doing: "Cancelling", done: "cancelled" },
@@ -93,10 +91,10 @@ async function perform(order) {
   try {
     attempt.reply = await send(method, buildUrl(build.id, path), {
       headers: { "Idempotency-Key": attempt.key },
-      signal: AbortSignal.timeout(REPLY_SECONDS * 1000),
+      seconds: REPLY_SECONDS,
     });
   } catch (error) {
-    const problem = error.name === "TimeoutError" ? { code: "unreachable" } : problemOf(error);
+    const problem = problemOf(error);
     const isAsWanted = name === "Delete" && problem.code === "not_found";
     if (!isAsWanted) return tellOfFailure(order, problem);
   } finally {
@@ -130,10 +128,11 @@ function tellOfFailure(order, { code, detail, status }) {
   const { name, build } = order;
   const { done } = ACTIONS[name];
   const again = againButton(order, "Try again");
-  if (code === "unreachable" || code === "unavailable") {
-    const why = code === "unavailable" ? detail : "The service did not answer.";
-    const safely = ` may not have been ${done}. ${why} Trying again cannot do it twice. `;
-    return tell(order, [named(build), safely, again]);
+  // Only the service's own refusal says that nothing was done.
+  if (!(status < 500)) {
+    const why = status ? detail : "No answer came from the service.";
+    const said = ` may not have been ${done}. ${why} Trying again cannot do it twice. `;
+    return tell(order, [named(build), said, again]);
   }
   const wayOut = code === "evicted" ? buildAgainLink(build) : status === 429 && again;
   tell(order, [named(build), ` was not ${done}. ${detail} `, wayOut]);

@@ -23,3 +23,22 @@ export const isInUse = (element) =>
   isWithin(AIM_SECONDS, last.dialogClosedAt) ||
   element.matches(":has(tbody :focus-visible)") ||
   document.body.matches(":has(dialog[open], .toast:hover, .toast :focus-visible)");
+
+/** Keeps `page` still under the pointer when a warning comes or goes above it. */
+export function keepStill(page, signal) {
+  const warnings = document.getElementById("connection");
+  let [height, scrolled, gap] = [warnings.offsetHeight, 0, 0];
+  const observer = new ResizeObserver(() => {
+    const wanted = scrolled - gap + warnings.offsetHeight - height;
+    const hasChanged = warnings.offsetHeight !== height;
+    height = warnings.offsetHeight;
+    if (!hasChanged || !isPointedAt(page)) return;
+    [scrolled, gap] = [Math.max(wanted, 0), Math.max(-wanted, 0)];
+    Object.assign(page.style, { paddingTop: `${gap}px`, minHeight: "100vh", alignContent: "start" });
+    scrollTo(0, scrolled);
+  });
+  observer.observe(warnings);
+  addEventListener("scroll", () => (scrolled = scrollY), { signal });
+  signal.addEventListener("abort", () => observer.disconnect());
+  return page;
+}

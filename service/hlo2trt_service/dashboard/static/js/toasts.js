@@ -8,6 +8,13 @@ const [MOST, SECONDS] = [3, 6];
 const tray = document.getElementById("toasts");
 const notes = new Map();
 
+// Room below the page, to scroll out whatever the tray covers. Giving it back would move the page.
+let room = 0;
+new ResizeObserver(() => {
+  room = Math.max(room, tray.offsetHeight && innerHeight - tray.offsetTop);
+  document.body.style.paddingBottom = `${room}px`;
+}).observe(tray);
+
 export const currentPage = () => location.hash.split("?")[0];
 
 /**

@@ -1,8 +1,8 @@
 // The top of a build's page: what has become of the build, and what can be done about it.
 
 import { buildUrl } from "../api.js";
-import { actionButtons, buildHref } from "../actions.js";
-import { isFinished, isOneEngine, labelChips, outcome } from "../builds.js";
+import { actionButtons } from "../actions.js";
+import { buildHref, isFinished, isOneEngine, labelChips, outcome } from "../builds.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { badge, empty, since } from "../widgets.js";

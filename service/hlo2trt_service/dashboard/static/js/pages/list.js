@@ -1,10 +1,10 @@
 // Every build, live. The search, filters and page are kept in the address.
 
 import { get } from "../api.js";
-import { buildTable } from "../builds.js";
+import { buildTable } from "../build_table.js";
 import { h, patch } from "../dom.js";
 import * as format from "../format.js";
-import { isInUse, isPointedAt } from "../holding.js";
+import { isInUse, isPointedAt, keepStill } from "../holding.js";
 import { poll } from "../live.js";
 import { problemView } from "../problems.js";
 import { button, empty, heading, loading } from "../widgets.js";
@@ -87,12 +87,13 @@ export function listPage({ query, signal }) {
   }
 
   function complain(problem) {
-    if (mustHold) draw({ ...shown, trouble: problem });
+    if (mustHold && shown.builds.length) draw({ ...shown, trouble: problem });
     else patch(results, problemView(problem));
   }
 
   function catchUp() {
     mustHold &&= () => false;
+    if (shown.waits.newer) scrollTo(0, 0);
     refresh();
   }
 
@@ -135,13 +136,14 @@ export function listPage({ query, signal }) {
 
   adopt(query, "replaceState");
   const refresh = poll(signal, 2, load, complain);
-  return h(
+  const page = h(
     "div.stack",
     heading("Builds", h("a.button.primary", { href: "#/new" }, "New build")),
     h("div.toolbar", search, filters),
     remarks,
     results,
   );
+  return keepStill(page, signal);
 }
 
 /** The rows that are shown, brought up to date. Nothing if `fresh` has those very rows, or all went. */

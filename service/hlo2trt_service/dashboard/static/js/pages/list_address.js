@@ -41,7 +41,7 @@ export function readAddress(query) {
       const [, meant] = MEANINGS.find(([pattern]) => pattern.test(word)) ?? [];
       if (meant) add("statuses", meant);
       else if (word.startsWith("evict")) view.evicted = true;
-      else notes.push(`“${word}” is no status, and was left out. The buttons have every status.`);
+      else notes.push(`“${word}” is no status, and was left out. Choose among those above.`);
     }
   }
 

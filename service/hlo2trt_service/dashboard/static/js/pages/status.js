@@ -1,7 +1,8 @@
 // Health at a glance: the verdict, the last hour, the workers and the latest builds.
 
 import { get } from "../api.js";
-import { buildHref, buildTable } from "../builds.js";
+import { buildTable } from "../build_table.js";
+import { buildHref } from "../builds.js";
 import { area, bars } from "../charts.js";
 import { h, patch } from "../dom.js";
 import * as format from "../format.js";

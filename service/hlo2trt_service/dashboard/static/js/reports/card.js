@@ -4,6 +4,7 @@ import { buildUrl, get, problemOf, send, session } from "../api.js";
 import { buildHref, hasFailed, ranOn } from "../builds.js";
 import { attaching } from "../commands.js";
 import { h, patch, show } from "../dom.js";
+import { keepingFocus } from "../focus.js";
 import * as format from "../format.js";
 import { poll } from "../live.js";
 import { retriableProblem } from "../retrying.js";
@@ -45,7 +46,8 @@ export function gpuCard(build, warning, signal) {
     }
     // Rows that stay are not touched, so that focus and scrolling outlast an update.
     const wanted = latest.map(({ id }) => rows.get(id));
-    for (const row of [...list.children]) if (!wanted.includes(row)) row.remove();
+    const gone = [...list.children].filter((row) => !wanted.includes(row));
+    keepingFocus(list, () => gone.forEach((row) => row.remove()));
     wanted.forEach((row, k) => list.children[k] === row || list.insertBefore(row, list.children[k]));
     patch(standing, standingOf(build, reports, elsewhere));
     patch(warning, failureView([...latest, ...elsewhere].filter(hasFailed), build, reveal));
