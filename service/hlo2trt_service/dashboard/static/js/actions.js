@@ -1,7 +1,7 @@
 // Cancel, Retry and Delete. Each acts once however it is pressed, and says what it did to which build.
 
 import { buildUrl, problemOf, send } from "./api.js";
-import { buildHref, isFinished } from "./builds.js";
+import { buildHref, editHref, isFinished } from "./builds.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { currentPage, toast } from "./toasts.js";
@@ -25,7 +25,6 @@ const attemptName = (action, build) => `${action} ${build.id}`;
 
 /** Names repeat, above all after a retry. */
 const named = (build) => [h("strong", build.name), " (", h("code", build.id.slice(0, 8)), ")"];
-const editHref = (build) => `#/new?from=${encodeURIComponent(build.id)}`;
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**

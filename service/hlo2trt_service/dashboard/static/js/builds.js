@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 
 export const buildHref = (id) => `#/builds/${encodeURIComponent(id)}`;
+export const editHref = (build) => `#/new?from=${encodeURIComponent(build.id)}`;
 export const isFinished = (build) => !["queued", "running"].includes(build.status);
 export const isOneEngine = (build) => build.segments.join() === "tensorrt" && !build.entries;
 

@@ -2,7 +2,7 @@
 
 import { buildUrl } from "../api.js";
 import { actionButtons } from "../actions.js";
-import { buildHref, isFinished, isOneEngine, labelChips, outcome } from "../builds.js";
+import { buildHref, editHref, isFinished, isOneEngine, labelChips, outcome } from "../builds.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { badge, empty, since } from "../widgets.js";
@@ -14,7 +14,7 @@ export function header(build) {
   }
   const hasResult = build.status === "succeeded" && !build.evicted;
   const edit = {
-    href: `#/new?from=${encodeURIComponent(build.id)}`,
+    href: editHref(build),
     class: isFinished(build) && !hasResult && "primary",
     "data-key": "Edit",
   };
