@@ -140,9 +140,12 @@ def test_a_file_that_changed_on_disk_is_asked_for_again(site, visit, tmp_path):
         os.utime(path, (age, age))
 
     path = tmp_path / "model.mlir"
-    write(modules.DYNAMIC.replace("tanh", "tangent"), 1000)
+    write("", 0)
     tab = visit(site, "new")
     tab.tolerate("422")
+    tab.field("Module file").set_input_files(path)
+    expect(tab.section("Shapes")).to_contain_text("model.mlir: It is empty.")
+    write(modules.DYNAMIC.replace("tanh", "tangent"), 1000)
     tab.field("Module file").set_input_files(path)
     expect(tab.section("Shapes").get_by_role("alert")).to_contain_text("tangent")
     write(modules.DYNAMIC, 2000)
@@ -327,9 +330,10 @@ def test_a_dropped_file_goes_to_the_nearest_field_that_takes_it(site, visit):
 
     drop_under("samples", {"model.mlir": WEIGHED.encode(), "s.npz": ONES})
     drop_under("weights", {"w.npz": ONES})
-    drop(tab, {"more.safetensors": b"?"}, 200, 200)
+    drop(tab, {"more.safetensors": b"?", "model.safetensors.index.json": b"{}"}, 200, 200)
+    expect(tab.page.get_by_text("Left out model.safetensors.index.json")).to_be_visible()
     drop_under("weights", {"last.bin": b"?"})
-    expect(chosen(tab).first).to_have_text("model.mlir")
+    expect(tab.page.locator("[data-role=module] .name")).to_have_text(["model.mlir"])
     weights = boxes["weights"].locator(".name")
     expect(weights).to_have_text(["w.npz", "more.safetensors", "last.bin"])
     expect(boxes["samples"].locator(".name")).to_have_text(["s.npz"])

@@ -52,14 +52,16 @@ export function readBounds(inputs, { names, ranges }, typed, suggested = {}) {
     if (own(typed.dims, name) && first.range) first.fault = twice("dims");
     for (const row of rest) row.follows = first;
   }
-  const values = inputs.filter((input) => input.decides_shapes).map((input) => {
-    const key = `${input.key} values`;
-    const isTyped = typedFor(typed, "value_bounds", input);
-    const excuse = isTyped ? "the options bound it" : "the module itself limits it";
-    const read = readRange(ranges[key] ?? {}, (text) => readValues(text, input), excuse);
-    if (isTyped && read.range) read.fault = twice("value_bounds");
-    return { input, key, keys: [key], answer: ranges[key], excuse, ...read };
-  });
+  const values = inputs
+    .filter((input) => input.decides_shapes)
+    .map((input) => {
+      const key = `${input.key} values`;
+      const isTyped = typedFor(typed, "value_bounds", input);
+      const excuse = isTyped ? "the options bound it" : "the module itself limits it";
+      const read = readRange(ranges[key] ?? {}, (text) => readValues(text, input), excuse);
+      if (isTyped && read.range) read.fault = twice("value_bounds");
+      return { input, key, keys: [key], answer: ranges[key], excuse, ...read };
+    });
   return { axes, values };
 }
 
@@ -121,7 +123,9 @@ function readValues(text, { shape }) {
   const numbers = wholeNumbers(text);
   if (numbers.length === 1) return Array(count).fill(numbers[0]);
   if (numbers.length === count) return numbers;
-  throw new Error(`Write one number${count > 1 ? `, or one for each of its ${count} elements` : ""}.`);
+  throw new Error(
+    `Write one number${count > 1 ? `, or one for each of its ${count} elements` : ""}.`,
+  );
 }
 
 const mapped = (range, change) =>
@@ -130,8 +134,7 @@ const mapped = (range, change) =>
 /** The typed options, with the rows' answers. */
 export function withBounds(typed, { axes, values }) {
   const options = structuredClone(typed);
-  const put = (scope, option, name, value) =>
-    (scope[option] = { ...scope[option], [name]: value });
+  const put = (scope, option, name, value) => (scope[option] = { ...scope[option], [name]: value });
   function scopeOf({ entry }) {
     if (!entry) return options;
     // Without `module`, a new entry would prefer a function that has its name.
@@ -140,7 +143,13 @@ export function withBounds(typed, { axes, values }) {
     return options.entries[entry];
   }
   for (const row of axes) {
-    if (row.range) put(options, "dims", row.name, mapped(row.range, ([size]) => size));
+    if (row.range)
+      put(
+        options,
+        "dims",
+        row.name,
+        mapped(row.range, ([size]) => size),
+      );
     const isUsed = (row.follows ?? row).range || row.name !== row.initial;
     const [{ input, axis }] = row.uses;
     const isServicesName = !input.entry && row.name === `${input.name}_${axis}`;

@@ -38,6 +38,12 @@ export function draftOf(build, fields) {
   };
 }
 
+export function recordOf(disk) {
+  const name = [...disk.name.replace(/[\0-\x1f\x7f]/g, " ")].slice(-255).join("");
+  // The browser would not notice an empty file being filled.
+  return { name, bytes: disk.size, ...(disk.size ? { disk } : { fault: "It is empty." }) };
+}
+
 export const stemOf = ({ name }) => name.replace(/\.(gz|zst)$/, "").replace(/\.[^.]*$/, "");
 
 /** `kept` go on applying to a module that takes another's place, where its inputs are the same. */
@@ -59,7 +65,7 @@ export function save(id, draft) {
 export function load(id) {
   const draft = withStorage((storage) => JSON.parse(storage.getItem(place(id))));
   for (const file of Object.values(draft?.files ?? {}).flat()) {
-    if (!file.sha256) file.fault = "The page was reloaded before it was uploaded.";
+    if (!file.sha256) file.fault ??= "The page was reloaded before it was uploaded.";
   }
   return draft;
 }

@@ -28,5 +28,6 @@ export function takeDrops(form, signal) {
       toast(`Took ${what} as ${role === "module" ? "the module" : role}.`);
     }
   }
-  for (const type of ["dragover", "dragleave", "drop"]) addEventListener(type, listener, { signal });
+  for (const type of ["dragover", "dragleave", "drop"])
+    addEventListener(type, listener, { signal });
 }

@@ -4,7 +4,7 @@
 import { problemOf, send } from "../api.js";
 import { literal } from "../commands.js";
 import { adopt, keyed } from "./bounds.js";
-import { passOn, save, stemOf } from "./draft.js";
+import { passOn, recordOf, save, stemOf } from "./draft.js";
 import { textsFor } from "./options.js";
 import { derive } from "./requests.js";
 import { Uploads, markIfChanged, markMissing } from "./uploads.js";
@@ -21,8 +21,10 @@ export class Form extends EventTarget {
   wish = null;
   /** The last wish. Omissions are pointed out only once there has been one. */
   wasTried = null;
-  /** The search among the inputs, and the role of the field that a file is being dragged to. */
+  /** Of a long list of inputs. */
   search = "";
+  showsEveryRow = false;
+  /** The role of the field that a file is being dragged to. */
   over = null;
   uploads = new Uploads(
     () => this.#say("progress"),
@@ -72,7 +74,7 @@ export class Form extends EventTarget {
 
   /** `chosen` are Files, which take the place of the files that `replaces` picks. */
   addFiles(role, chosen, replaces, suggests) {
-    const fresh = chosen.map((disk) => ({ name: shown(disk.name), bytes: disk.size, disk, suggests }));
+    const fresh = chosen.map((disk) => ({ ...recordOf(disk), suggests }));
     this.settle((draft) => {
       const before = draft.files[role];
       const gone = before.filter(replaces);
@@ -112,7 +114,7 @@ export class Form extends EventTarget {
   }
 
   cancel() {
-    this.wish = null;
+    this.wish = this.wasTried = null;
     this.uploads.cancel();
     for (const request of [this.reading, this.reply]) if (request?.isPending) request.stop.abort();
     this.edit();
@@ -182,5 +184,4 @@ export class Form extends EventTarget {
   }
 }
 
-const shown = (name) => [...name.replace(/[\0-\x1f\x7f]/g, " ")].slice(-255).join("");
 const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

@@ -34,7 +34,10 @@ const typed = (placeholder, read, write) => ({
   write: (given) => (given === undefined ? "" : write(given)),
 });
 
-export const OTHER_OPTIONS = { ...typed('{"entry": "forward"}', readObject, literal), kind: "lines" };
+export const OTHER_OPTIONS = {
+  ...typed('{"entry": "forward"}', readObject, literal),
+  kind: "lines",
+};
 export const LABELS = typed("team=vision, release=12", readLabels, (labels) =>
   Object.values(labels).some((value) => /,|^\s|\s$/.test(value)) ? literal(labels) : pairs(labels),
 );

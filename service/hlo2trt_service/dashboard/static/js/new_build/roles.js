@@ -1,23 +1,32 @@
 // What each of a build's files is for, and which field a file goes to when it is dropped or chosen.
 
+import { toast } from "../widgets.js";
+
 export const ROLES = {
-  module: { title: "Module file", suffixes: [".mlir", ".mlirbc", ".stablehlo", ".gz", ".zst"] },
+  module: { title: "Module file", suffixes: [".mlir", ".mlirbc", ".stablehlo"] },
   weights: { title: "Weights (.safetensors, shards or .npz)", suffixes: [".safetensors", ".npz"] },
   samples: { title: "Samples (.npz)", suffixes: [".npz"] },
   calibration: { title: "Calibration inputs (.npz)", suffixes: [".npz"] },
   scales: { title: "Or saved scales (.json)", suffixes: [".json"], isSingle: true },
 };
 
-const fits = (file, role) =>
-  ROLES[role].suffixes.some((suffix) => file.name.toLowerCase().endsWith(suffix));
+function fits({ name }, role) {
+  const unpacked = name.toLowerCase().replace(/\.(gz|zst)$/, "");
+  return ROLES[role].suffixes.some((suffix) => unpacked.endsWith(suffix));
+}
 
 /**
  * Gives each File to the first of `roles` that takes its suffix, so that weights never replace a
  * module. An unknown suffix goes to the first.
  */
 export function sortOut(form, files, roles) {
-  const roleOf = (file) => roles.find((role) => fits(file, role)) ?? roles[0];
+  const roleOf = (file) =>
+    roles.find((role) => fits(file, role)) ?? (fits(file, "scales") ? null : roles[0]);
   const sorted = Map.groupBy(files, roleOf);
+  for (const { name } of sorted.get(null) ?? []) {
+    toast(`Left out ${name}. The only JSON that a build takes is its scales, under Quantization.`);
+  }
+  sorted.delete(null);
   for (const [role, chosen] of sorted) choose(form, role, chosen);
   return sorted;
 }

@@ -58,7 +58,12 @@ export class Uploads {
     const headers = { "Content-Type": "application/octet-stream" };
     try {
       if (await markIfChanged(file)) return;
-      const stored = await send("POST", "v1/blobs", { body: file.disk, headers, signal, onprogress });
+      const stored = await send("POST", "v1/blobs", {
+        body: file.disk,
+        headers,
+        signal,
+        onprogress,
+      });
       file.sha256 = stored.sha256;
     } catch (error) {
       if (signal.aborted || (await markIfChanged(file))) return;
@@ -83,7 +88,9 @@ export async function markIfChanged(file) {
 /** Forgets the digests of the files that the service has evicted, so that they are sent again. */
 export async function markMissing(files, signal) {
   for (const file of files.filter((each) => each.sha256)) {
-    const reply = await fetch(`v1/blobs/${file.sha256}`, { method: "HEAD", signal }).catch(() => {});
+    const reply = await fetch(`v1/blobs/${file.sha256}`, { method: "HEAD", signal }).catch(
+      () => {},
+    );
     if (reply?.status !== 404) continue;
     delete file.sha256;
     if (!file.disk) file.fault = "The service no longer holds it.";

@@ -121,9 +121,11 @@ function formView(form, examples, signal, startOver) {
   }
 
   function pointAtFault() {
-    form.edit(() => (form.search = ""));
-    const place = fields.querySelector("[aria-invalid]") ?? fields.querySelector(".problem + * button");
-    for (const section of fields.querySelectorAll("details:has([aria-invalid])")) section.open = true;
+    form.edit(() => Object.assign(form, { search: "", showsEveryRow: true }));
+    const place =
+      fields.querySelector("[aria-invalid]") ?? fields.querySelector(".problem + * button");
+    for (const section of fields.querySelectorAll("details:has([aria-invalid])"))
+      section.open = true;
     place?.scrollIntoView({ block: "center" });
     place?.focus();
   }

@@ -38,13 +38,21 @@ function uploading({ file, others, sent, total }) {
     "div.uploading",
     h("span.clipped", `Uploading ${file.name}`, others > 0 && ` and ${format.number(others)} more`),
     // Not read aloud at each step.
-    h("span.dim.whole", { "aria-hidden": "true" }, `${format.bytes(sent)} of ${format.bytes(total)}`),
+    h(
+      "span.dim.whole",
+      { "aria-hidden": "true" },
+      `${format.bytes(sent)} of ${format.bytes(total)}`,
+    ),
     meter(share, format.percent(share)),
   );
 }
 
 function complaint({ wasTried, derived, reading }) {
+  const file = derived.files.find((each) => each.fault);
+  if (file) return h("span.fault.name", `${file.name ?? "A file"}: ${file.fault}`);
   if (reading?.problem) return h("span.fault", "The module could not be read.");
   const isLacking = wasTried === "build" && derived.lacksCalibration;
-  return wasTried && (derived.hasFaults || isLacking) && h("span.fault", "Fix what is marked in red.");
+  return (
+    wasTried && (derived.hasFaults || isLacking) && h("span.fault", "Fix what is marked in red.")
+  );
 }

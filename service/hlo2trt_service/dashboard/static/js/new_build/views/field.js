@@ -31,7 +31,8 @@ function control(form, { name, notation, text, fault, applies }) {
     ...faulty(fault),
     disabled: !applies,
     oninput: ({ target }) => form.edit(take(target)),
-    onchange: () => form.settle(),
+    // A field also says this as it is removed, in the middle of a drawing.
+    onchange: () => queueMicrotask(() => form.settle()),
   };
   if (kind === "checkbox") {
     return h("input", { ...shared, type: "checkbox", held: { checked: Boolean(text) } });

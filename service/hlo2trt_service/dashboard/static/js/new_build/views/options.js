@@ -10,7 +10,11 @@ const IN_FRONT = "target precision activations keep_fp32 quantize check single_e
 
 export function optionsCard(form) {
   const { fields, typed } = form.derived;
-  const grid = (within) => h("div.fields", within.map((field) => fieldView(form, field)));
+  const grid = (within) =>
+    h(
+      "div.fields",
+      within.map((field) => fieldView(form, field)),
+    );
   const behind = Object.values(fields).filter((field) => !IN_FRONT.includes(field.name));
   const sections = Map.groupBy(behind, (field) => field.section);
   const [quantizing, loose] = ["Quantization", undefined].map((title) => {
@@ -47,7 +51,11 @@ export function optionsCard(form) {
 /** So that nothing acts, or is wrong, out of sight. */
 function setNote(set) {
   const wrong = set.filter((field) => field.fault).length;
-  return h("span.chip", { class: wrong > 0 && "bad" }, wrong ? `${wrong} to fix` : `${set.length} set`);
+  return h(
+    "span.chip",
+    { class: wrong > 0 && "bad" },
+    wrong ? `${wrong} to fix` : `${set.length} set`,
+  );
 }
 
 function calibrationFields(form) {

@@ -48,17 +48,27 @@ function boundsView(form) {
     : !values.length && "Every shape is fixed, so no bounds are needed.";
   const sharing = axes.some((row) => !row.isDeclared) && " Give axes of equal size the same name.";
   const rows = [
-    ...values.filter((row) => isFound(row.input)).map((row) => valuesRow(form, row)),
-    ...axes
-      .filter((row) => row.uses.some((use) => isFound(use.input)))
-      .map((row) => axisRow(form, row)),
+    ...values.filter((row) => isFound(row.input)),
+    ...axes.filter((row) => row.uses.some((use) => isFound(use.input))),
   ];
+  const shown = form.showsEveryRow ? rows : rows.slice(0, MOST_LISTED);
+  const showAll = () => form.edit(() => (form.showsEveryRow = true));
   return h(
     "div.bounds",
-    isLong ? searchedList(form, found) : h("p.chips", found.map((x) => h("code.chip", described(x)))),
+    isLong
+      ? searchedList(form, found)
+      : h(
+          "p.chips",
+          found.map((x) => h("code.chip", described(x))),
+        ),
     advice && h("p.note", advice, sharing),
     namingButtons(form, axes),
-    h("div.dimensions", { class: rows.length > FEW && "scroll" }, rows),
+    h(
+      "div.dimensions",
+      { class: rows.length > FEW && "scroll" },
+      shown.map((row) => (row.uses ? axisRow : valuesRow)(form, row)),
+      shown.length < rows.length && button(`Show all ${format.number(rows.length)}`, showAll),
+    ),
   );
 }
 
@@ -99,7 +109,8 @@ function namingButtons(form, axes) {
 
 function axisRow(form, row) {
   const places = row.uses.map((use) => `${titleOf(use.input)} axis ${use.axis}`);
-  const where = places.length > 3 ? [places[0], `${places.length - 1} more`].join(" and ") : places.join(", ");
+  const where =
+    places.length > 3 ? [places[0], `${places.length - 1} more`].join(" and ") : places.join(", ");
   // An axis that lends its name keeps it, even if its input is then called something else.
   const rename = (name) => (draft) => {
     const lenders = form.derived.bounds.axes.filter((x) => x.name === name && !x.isDeclared);
