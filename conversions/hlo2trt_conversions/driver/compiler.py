@@ -256,7 +256,7 @@ def relocate(
 
 def _may_name_a_line(check: Check) -> bool:
     """An explanation does, and so may the error of a run that a detail or a note quotes."""
-    is_explained = check.first_departure or check.first_overflow
+    is_explained = check.first_departure or check.first_overflow or check.advice
     return bool(is_explained or check.notes or check.verdict == "inconclusive")
 
 

@@ -22,7 +22,8 @@ export function poll(signal, seconds, load, onproblem = () => {}) {
       onproblem(problemOf(error));
     }
     clearTimeout(timer);
-    timer = setTimeout(refreshIfSeen, (typeof seconds === "number" ? seconds : seconds()) * 1000);
+    const pause = typeof seconds === "number" ? seconds : seconds();
+    timer = setTimeout(refreshIfSeen, pause * 1000);
   }
   const refreshIfSeen = () => document.hidden || refresh();
   document.addEventListener("visibilitychange", refreshIfSeen, { signal });

@@ -74,7 +74,8 @@ export const evictionNotice = () =>
 export function goneView(build) {
   const link = h("a", { href: "#/builds" }, "See all builds");
   if (!build) {
-    return empty("There is no such build", h("p", "It may have been deleted, or have expired."), link);
+    const why = h("p", "It may have been deleted, or have expired.");
+    return empty("There is no such build", why, link);
   }
   const why = "Someone deleted it, or it expired. Its log and downloads went with it.";
   return [

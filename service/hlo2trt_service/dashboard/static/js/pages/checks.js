@@ -30,6 +30,8 @@ function checkRow(check) {
   const located = (what, cause) =>
     cause &&
     h("div.wide", reasonView(`First ${what} at ${format.place(cause)}: ${cause.message}`, cause));
+  const places = [check.first_overflow, check.first_departure].map((at) => at && format.place(at));
+  const isOnePlace = places[0] === places[1];
   const rows = check.outputs.map((output) => figures(output, check));
   return h(
     "li",
@@ -41,7 +43,7 @@ function checkRow(check) {
     check.detail && h("p.wide", check.detail),
     located("overflows", check.first_overflow),
     check.advice && h("p.wide", h("strong", "What to do: "), check.advice),
-    located("differs", check.first_departure),
+    !isOnePlace && located("differs", check.first_departure),
     rows.length > 0 && h("div.wide.figures", table(TITLES, rows)),
   );
 }

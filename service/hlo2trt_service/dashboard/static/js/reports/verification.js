@@ -50,7 +50,8 @@ function outputsView(sample) {
   const missing = SIDES.filter((side) => !sample[side].length).join(" or ");
   return [
     sample.detail && h("p.advice.name", sample.detail),
-    outputs.length > 0 && h("div.scroll.unrolled", { tabindex: 0 }, table(TITLES, outputs.map(figures))),
+    outputs.length > 0 &&
+      h("div.scroll.unrolled", { tabindex: 0 }, table(TITLES, outputs.map(figures))),
     details,
     missing && h("p.note", `It was not compared with ${missing} outputs.`),
   ];
