@@ -1,7 +1,7 @@
 // Builds as the rows of a table.
 
 import { actionButtons, buildAgainLink } from "./actions.js";
-import { buildHref, elapsed, hasFailed, labelChips, outcome, ranOn } from "./builds.js";
+import { buildHref, elapsed, endOf, hasFailed, labelChips, outcome, ranOn } from "./builds.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 import { badge, since } from "./widgets.js";
@@ -43,13 +43,16 @@ function row(build, afterAction, labelLink) {
 
 function result(build) {
   const line = (text, title = text) => h("span.line", { title }, text);
+  const verified = verifiedBadge(build);
   if (build.evicted) {
-    const was = `${format.capitalised(build.status)}; files removed`;
     const why = "Its uploads and results were removed to keep the store within its limit.";
-    return [line(was, why), buildAgainLink(build), verifiedBadge(build)];
+    return [line(`Had ${endOf(build)}`, why), buildAgainLink(build), verified];
   }
+  if (verified && verified.matches(".bad")) return verified;
+  if (build.status === "queued") return line("Waiting for a worker");
+  if (build.status === "cancelled") return line(build.started_at ? "Stopped" : "Never started");
   const strip = build.segments.slice(0, 7).map((backend) => h("i", { class: backend }));
-  return [strip.length > 0 && h("span.strip", strip), line(outcome(build)), verifiedBadge(build)];
+  return [strip.length > 0 && h("span.strip", strip), line(outcome(build)), verified];
 }
 
 /** A failure outweighs any pass, and a pass on the simulator proves nothing of the engines. */

@@ -8,6 +8,9 @@ export const editHref = (build) => `#/new?from=${encodeURIComponent(build.id)}`;
 export const isFinished = (build) => !["queued", "running"].includes(build.status);
 export const isOneEngine = (build) => build.segments.join() === "tensorrt" && !build.entries;
 
+/** What follows “it had”. */
+export const endOf = ({ status }) => (status === "cancelled" ? "been cancelled" : status);
+
 export const hasFailed = (report) => report.verdict === "failed";
 export const ranOn = (report) => (report.gpu == null ? "the simulator" : "a GPU");
 

@@ -2,7 +2,7 @@
 
 import { buildUrl } from "../api.js";
 import { actionButtons } from "../actions.js";
-import { buildHref, editHref, isFinished, isOneEngine, labelChips, outcome } from "../builds.js";
+import { buildHref, editHref, endOf, isFinished, isOneEngine, labelChips, outcome } from "../builds.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { badge, empty, since } from "../widgets.js";
@@ -40,8 +40,6 @@ export function header(build) {
     ),
   );
 }
-
-const endOf = ({ status }) => (status === "cancelled" ? "been cancelled" : status);
 
 /** It always has its place, so that no button moves under the pointer as the build ends. */
 function download(build, hasResult) {
