@@ -38,6 +38,7 @@ EXPORTS = {
     "2*b+1": (lambda x: x[1:].reshape(-1, 2), ["2*b+1"], []),
     "8*k and k": (lambda x, y: x.reshape(-1, 8) + y[:, None], ["8*k", "k"], []),
     "a >= b": (lambda x, y: x[: y.shape[0]] + y, ["a", "b"], ["a >= b"]),
+    "n*n": (lambda x: (x[:, None] * x).reshape(-1), ["n"], []),
     "a+b": (lambda x, y, z: jnp.concatenate([x, y]) + z, ["a", "b", "a+b"], []),
 }
 
@@ -69,6 +70,7 @@ def refusal(name, **options):
         ("8*k and k", {"in0_0": "8:16:32", "in1_0": "1:3:4"}, "2 when .* of in0 is 16", "1:2:4"),
         ("a >= b", {"a": "2:3:4", "b": "1:2:6"}, r"\(b\) .* most 4 when .*\(a\) is 4", "1:2:4"),
         ("a >= b", {"a": "2:3:4", "b": "0:2:4"}, "smallest size 0, .* 1 or 2", "1:2:4"),
+        ("n*n", {"n": "1:2:100000"}, "largest size 100000, .* at most 46340", "1:2:46340"),
         ("a+b", {"a": "1:2:4", "b": "1:2:4", "in2_0": "1:2:4"}, "0 of in2 .* be 4 when", "2:4:8"),
     ],
 )  # fmt: skip

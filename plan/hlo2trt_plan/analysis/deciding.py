@@ -80,7 +80,7 @@ class _Flow:
 
     def of(self, value: Value) -> Array:
         if value not in self.known:
-            constant = value.op.attrs.get("value") if isinstance(value.op, Written) else None
+            constant: Any = value.op.attrs.get("value") if isinstance(value.op, Written) else None
             is_number = isinstance(constant, int | np.ndarray) and is_integer(value.dtype)
             self.known[value] = (
                 np.broadcast_to(constant, _shape(value)).astype(object)
@@ -165,7 +165,7 @@ class _Flow:
             return np.full(shape, operands[0].item(), object)
         if name == "slice":
             ends = (op.attrs[key] for key in ("start_indices", "limit_indices", "strides"))
-            return operands[0][(*map(slice, *ends), ...)]
+            return np.array(operands[0][tuple(map(slice, *ends))], object)
         return None
 
     def _reaching(self, op: Written, result: Value) -> Inputs:

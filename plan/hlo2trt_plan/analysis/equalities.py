@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hlo2trt.errors import Cause
+from hlo2trt.errors import Cause, InvalidBoundsError
 from hlo2trt_plan.graph.origin import Origin
 from hlo2trt_plan.sizes.expressions import (
     Call,
@@ -35,6 +35,12 @@ class Requirement:
 
     def cause(self, message: str) -> Cause:
         return self.origin.cause(message) if self.origin.line else Cause(message=message)
+
+
+class UnmetError(InvalidBoundsError):
+    """A requirement that lowering cannot go on without. `explaining` puts it in words."""
+
+    requirement: Requirement
 
 
 class Equalities:

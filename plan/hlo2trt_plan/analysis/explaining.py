@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from hlo2trt.errors import Cause, Error, InvalidBoundsError, InvalidModuleError
 from hlo2trt.options import Options, Range
 from hlo2trt_plan.analysis.bounds import LARGEST_SIZE, POINTS, InputBounds, at_point, spelled
-from hlo2trt_plan.analysis.equalities import Requirement
+from hlo2trt_plan.analysis.equalities import Requirement, UnmetError
 from hlo2trt_plan.analysis.repair import Misfit, Repair
 from hlo2trt_plan.graph.origin import Origin
 from hlo2trt_plan.graph.types import full_range
@@ -40,6 +40,8 @@ def explaining(
             with suppress(Error):
                 lower(probe)
                 break
+        if isinstance(error, UnmetError):
+            probe.check(error.requirement)
         raise probe.explanation() or error from None
 
 

@@ -5,12 +5,22 @@ from collections.abc import Collection, Sequence
 from hlo2trt.errors import InvalidBoundsError
 from hlo2trt_plan.analysis import elements
 from hlo2trt_plan.analysis.bounds import how_to_bound_values
+from hlo2trt_plan.analysis.equalities import Requirement, UnmetError
 from hlo2trt_plan.graph import ops as o
 from hlo2trt_plan.graph.ops import combiner
 from hlo2trt_plan.graph.ssa import Value
 from hlo2trt_plan.graph.types import BOOL, Array, full_range, is_integer, is_whole
 from hlo2trt_plan.simplify.builder import active
-from hlo2trt_plan.sizes.expressions import Dim, Shape, product, static, symbols, variable
+from hlo2trt_plan.sizes.expressions import (
+    Dim,
+    Shape,
+    at_least,
+    bounds,
+    product,
+    static,
+    symbols,
+    variable,
+)
 from hlo2trt_plan.sizes.intervals import Interval
 
 _LARGEST_SIZE = 2**31 - 2
@@ -33,6 +43,7 @@ class Measurements:
         if value.shape == (0,):
             return ()
         if (found := self._elements(value, tentative=False)) is None:
+            self._require_no_wrapping(value)
             raise self._unbounded(self.lacking([value]))
         return tuple(found.flat)
 
@@ -107,6 +118,18 @@ class Measurements:
             if x in seen and is_integer(x.dtype) and static(x.shape) is not None
             if ranges[x] == full_range(x.dtype)
         ]
+
+    def _require_no_wrapping(self, value: Value) -> None:
+        """Bounds may be so wide that a product of sizes does not fit the module's integers."""
+        most, origin = min(full_range(value.dtype).hi, _LARGEST_SIZE), active.get().origin.own
+        for size in self.tentative(value) if is_integer(value.dtype) else ():
+            if bounds(size).hi > most and not self.is_measured((size,)):
+                fault = f"{origin.op} takes a size that may pass {most}"
+                error = UnmetError(
+                    str(cause := origin.cause(f"{fault}. Narrow the bounds.")), cause
+                )
+                error.requirement = Requirement(at_least(most, size), fault, origin)
+                raise error
 
     @staticmethod
     def _unbounded(inputs: Sequence[str]) -> Exception:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hlo2trt.checking import figures
 from hlo2trt.errors import Cause, Error
+from hlo2trt.options import Activations
 from hlo2trt_conversions.driver import planning
 from hlo2trt_conversions.driver.checking import references
 from hlo2trt_conversions.driver.checking.running import Arrays, simulated
@@ -114,15 +115,18 @@ def first_overflow(found: Sequence[Step], *, is_infinite: bool) -> Overflow | No
 
 
 @np.errstate(all="ignore")
-def too_large_for_f16(found: Sequence[Step]) -> list[str]:
+def too_large_for_f16(found: Sequence[Step], activations: Activations) -> list[str]:
     """For `keep_fp32`: where an overflow starts, and the ops that its true values are large in."""
     spoilt = {step.value for step in found if _overflows_alone(step)}
     large = {step.value for step in found if _peak(step.want) > LARGEST_SAFE}
     ops = []
     for step in found:
         values = {step.value, *step.op.inputs}
-        if values & spoilt == {step.value} or values & spoilt & large:
-            ops += [x for x in step.op.walk() if x is step.op or x.is_a(o.Product)]
+        is_start, is_large = values & spoilt == {step.value}, bool(values & spoilt & large)
+        if is_start or (is_large and activations == "half"):
+            ops.append(_maker(step.op))
+        if is_start or is_large:
+            ops += [x for x in step.op.walk() if x.is_a(o.Product)]
     return [*dict.fromkeys(map(entry_for, ops))]
 
 
@@ -130,12 +134,15 @@ def _overflows_alone(step: Step) -> bool:
     return bool((_is_finite(step.want) & ~_is_finite(step.got)).any())
 
 
-def _cause(step: Step, where: str) -> Cause:
+def _maker(op: Op) -> Op:
     """A fused op's result may first be seen through one that only moves it."""
-    op = step.op
     while op.is_a(o.Move) and op.operands[0].op:
         op = op.operands[0].op
-    origin, first = op.origin.own, step.got[~_is_finite(step.got)][0]
+    return op
+
+
+def _cause(step: Step, where: str) -> Cause:
+    origin, first = _maker(step.op).origin.own, step.got[~_is_finite(step.got)][0]
     return origin.cause(f"{origin.op} is the first to overflow, to {first}, in {where}.")
 
 

@@ -247,7 +247,8 @@ class Checker:
             if found.is_the_module_s_f16:
                 check.advice = remedies.IN_THE_MODULE
             elif found.is_the_network_s and self._uses_f16:
-                self._advise(check, case, blame.too_large_for_f16(steps))
+                activations = self._source.options.activations
+                self._advise(check, case, blame.too_large_for_f16(steps, activations))
         if judge and self._planned.program.is_narrowed and self._passes(_IN_F64, case, only=True):
             check.detail = f"{check.detail} {_NARROWING}"
 
@@ -264,7 +265,7 @@ class Checker:
         def search(change: remedies.Change) -> list[str]:
             if places is not None and change["keep_fp32"] == options.keep_fp32:
                 return places
-            return blame.too_large_for_f16(self._steps(change, case))
+            return blame.too_large_for_f16(self._steps(change, case), options.activations)
 
         self._remedies.add(partial(self._passes, case=case), search)
         self._remedied += [check] * (places is not None)

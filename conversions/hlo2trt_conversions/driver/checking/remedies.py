@@ -1,6 +1,5 @@
 """What to set when f16 overflows. A setting is offered once the samples have passed with it."""
 
-import json
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -73,10 +72,15 @@ def untried(options: Options, places: Sequence[str]) -> list[Change]:
 def in_words(changes: Sequence[Change], options: Options) -> str:
     """To follow "set"."""
     return ", or else ".join(
-        " and ".join(f"{name} to {json.dumps(value)}" for name, value in change.items())
+        " and ".join(f"{name} to {_spelled(value)}" for name, value in change.items())
         + f" ({_flags(change, options)})"
         for change in changes
     )
+
+
+def _spelled(value: str | list[str]) -> str:
+    """As it is typed into the dashboard."""
+    return value if isinstance(value, str) else ", ".join(value)
 
 
 def _flags(change: Change, options: Options) -> str:
