@@ -44,7 +44,7 @@ function checkRow(check) {
     located("overflows", check.first_overflow),
     check.advice && h("p.wide", h("strong", "What to do: "), check.advice),
     !isOnePlace && located("differs", check.first_departure),
-    rows.length > 0 && h("div.wide.figures", table(TITLES, rows)),
+    rows.length > 0 && h("div.wide.figures.unrolled", table(TITLES, rows)),
   );
 }
 
