@@ -10,7 +10,7 @@ what the graph key finds is told again in the new module's locations.
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import sqlalchemy as sql
 
@@ -95,7 +95,7 @@ class Cache:
         return self._blobs.touch(digest).get(digest) if digest else None
 
     def _find(
-        self, query: sql.Executable, wanted: dict[str, object], single_engine: bool
+        self, query: sql.Executable, wanted: Mapping[str, object], single_engine: bool
     ) -> Result | None:
         with self._database.read() as connection:
             if not (row := connection.execute(query, wanted).first()):
