@@ -130,6 +130,7 @@ LOCATIONS = {
     ),
     "fused": (twice(f'fused["sin", {OF_JAX}, "layers.py":5:1]'), OWN),
     "none anywhere": (twice("", "", ""), IN_MODULE),
+    "unknown, from the first line": ("#a = loc(unknown) " + twice("#a", "#a", "#a"), IN_MODULE),
     "only names": (
         twice("#b", "unknown", '"wave"', '#a = loc("sin")\n#b = loc("jit"(#a))'),
         IN_MODULE,

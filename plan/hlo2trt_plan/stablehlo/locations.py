@@ -14,7 +14,7 @@ _OF_JAX = re.compile(
     r"|/lib/python3\.\d+t?/(?!(site|dist)-packages/)|^<frozen "
 )
 """With Python's own library, by way of which JAX calls its functions."""
-_ALIAS = re.compile(r"\n[ \t]*(#[\w$.]+) = loc\((.*)")
+_ALIAS = re.compile(r"(#[\w$.]+) = loc\((.*)")
 _ENDING = re.compile(r' loc\((#[\w$.]+|unknown|"[^"\\\n]*")\)(?=[ \t\r]*\n)')
 _OP = re.compile(r"[ \t]*(%[^=(\n]*= |\})")
 
