@@ -136,7 +136,7 @@ def largest(argument):
     [
         ("tensor<2xi32>", "value_bounds"),
         ("tensor<2xf32>", "Clamp it"),
-        ("tensor<900xi32>", "Clamp it"),
+        ("tensor<900xi32>", "value_bounds"),
     ],
 )
 def test_a_size_from_unbounded_data_says_what_would_bound_it(argument, advice):
