@@ -39,9 +39,9 @@ class Listing:
         """How many builds come before the page, and how many there are in all."""
         query, number = self._matching()
         before = sql.literal(0) if cursor is None else sql.func.count().filter(number >= cursor)
-        query = query.with_only_columns(before, sql.func.count()).select_from(builds)
+        counts = query.with_only_columns(before, sql.func.count()).select_from(builds)
         # Asking each row for its kind would read the whole table, where an index will do.
-        offset, total = connection.execute(query.where(number.not_in(_DRY_RUNS))).one()
+        offset, total = connection.execute(counts.where(number.not_in(_DRY_RUNS))).one()
         return offset, total
 
     def _matching(self) -> tuple[sql.Select[Any], sql.ColumnElement[int]]:

@@ -31,30 +31,30 @@ def word(site):
 
 def expect_page(tab, first, place):
     expect(tab.rows.first.locator(".chip").first).to_have_text(f"n={first}")
-    expect(tab.page.locator(".pager .range")).to_have_text(place)
+    expect(tab.page.locator(".pager .range")).to_have_text(place.replace("-", "\N{EN DASH}"))
 
 
 def test_pages_are_turned_from_any_address_and_walked_by_back(site, visit, word):
     listed = site.http.get("/v1/builds", params={"search": word, "limit": 50}).json()
     tab = visit(site, f"builds?search={word}&cursor={listed['next_cursor']}")
-    expect_page(tab, 51, "51–52 of 52")
+    expect_page(tab, 51, "51-52 of 52")
     expect(tab.button("Older")).to_be_disabled()
     tab.button("Newer").press("Enter")
-    expect_page(tab, 26, "26–50 of 52")
+    expect_page(tab, 26, "26-50 of 52")
     tab.rows.last.scroll_into_view_if_needed()
     tab.page.keyboard.press("Enter")
-    expect_page(tab, 1, "1–25 of 52")
+    expect_page(tab, 1, "1-25 of 52")
     expect(tab.rows.first).to_be_in_viewport()
     expect(tab.button("Newer")).to_be_focused()
     expect(tab.button("Newer")).to_be_disabled()
 
     tab.button("Older").click()
-    expect_page(tab, 26, "26–50 of 52")
-    for first, place in (1, "1–25 of 52"), (26, "26–50 of 52"), (51, "51–52 of 52"):
+    expect_page(tab, 26, "26-50 of 52")
+    for first, place in (1, "1-25 of 52"), (26, "26-50 of 52"), (51, "51-52 of 52"):
         tab.page.go_back()
         expect_page(tab, first, place)
     tab.page.go_forward()
-    expect_page(tab, 26, "26–50 of 52")
+    expect_page(tab, 26, "26-50 of 52")
 
 
 def test_a_label_narrows_the_search_and_filters_and_back_undoes_each(site, visit, word):
@@ -63,12 +63,12 @@ def test_a_label_narrows_the_search_and_filters_and_back_undoes_each(site, visit
     for typed in word[:8], word[:16], word:
         tab.field("Search").fill(typed)
         tab.page.wait_for_url(re.compile(f"search={typed}$"))
-    expect_page(tab, 1, "1–25 of 51")
+    expect_page(tab, 1, "1-25 of 51")
     tab.page.get_by_role("link", name="odd=no").first.press("Enter")
     expect(tab.button("odd=no")).to_be_focused()
-    expect_page(tab, 2, "1–25 of 25")
+    expect_page(tab, 2, "1-25 of 25")
     tab.page.reload()
-    expect_page(tab, 2, "1–25 of 25")
+    expect_page(tab, 2, "1-25 of 25")
     expect(tab.field("Search")).to_have_value(word)
 
     tab.button("odd=no").press("Enter")
@@ -113,7 +113,7 @@ def test_a_page_that_is_emptied_gives_way_to_the_one_before(site, visit):
     expect_page(tab, 26, "26 of 26")
     tab.button(f"Delete {word}").press("Enter")
     tab.button("Delete").press("Enter")
-    expect_page(tab, 1, "1–25 of 25")
+    expect_page(tab, 1, "1-25 of 25")
     expect(tab.section("Builds").locator(":focus")).to_have_count(1)
 
 
