@@ -3,7 +3,7 @@
 import { buildUrl, get, problemOf } from "../api.js";
 import { buildHref } from "../builds.js";
 import { h, patch, show } from "../dom.js";
-import { problemView } from "../problems.js";
+import { retriableProblem } from "../retrying.js";
 import { button, confirm, empty, heading, loading, toast } from "../widgets.js";
 import { blankDraft, draftOf, load, save } from "../new_build/draft.js";
 import { takeDrops } from "../new_build/dropping.js";
@@ -42,7 +42,7 @@ export function newBuildPage({ query, signal }) {
       const problem = problemOf(error);
       const blank = h("a", { href: "#/new" }, "Start a new build");
       if (problem.code === "not_found") show(page, empty("There is no such build to edit", blank));
-      else show(page, problemView(problem), h("div.actions", button("Try again", open)));
+      else show(page, retriableProblem(problem, open, stay));
     }
   }
 
