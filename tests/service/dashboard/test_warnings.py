@@ -18,7 +18,7 @@ WARNING = "The service cannot be reached."
 # Sends a request as a page would, and keeps the code of its problem.
 SEND = """async ([method, url, hasBody]) => {
   const { send } = await import("./static/js/api.js");
-  const body = hasBody ? (document.querySelector("[type=file]")?.files[0] ?? "module") : undefined;
+  const body = hasBody ? "module" : undefined;
   const sent = send(method, url, { body, signal: new AbortController().signal });
   window.outcome = sent.then(() => "answered", (error) => error.problem.code);
 }"""
@@ -77,24 +77,13 @@ def test_a_slow_request_raises_no_alarm_but_has_a_deadline(site, visit):
     assert tab.page.evaluate("Promise.race([dryRun, 'still waited for'])") == "still waited for"
 
 
-def test_a_request_that_fails_by_itself_does_not_blame_the_service(site, visit, tmp_path):
+def test_a_request_that_fails_by_itself_does_not_blame_the_service(site, visit):
     tab = visit(site, "builds")
     tab.tolerate("(net::ERR_|504)")
     tab.page.route("**/v1/ops", lambda route: route.abort())
     tab.page.route("**/v1/gpus", lambda route: route.fulfill(status=504))
-    tab.page.evaluate(
-        "document.body.append(Object.assign(document.createElement('input'), { type: 'file' }))"
-    )
-    (file := tmp_path / "model.mlir").write_text(modules.tiny())
-    tab.page.locator("[type=file]").set_input_files(file)
-    tab.page.evaluate("document.querySelector('[type=file]').files[0].text()")
-    file.unlink()
-    for method, url, code in [
-        ("GET", "v1/ops", "interrupted"),
-        ("GET", "v1/gpus", "proxy"),
-        ("POST", "v1/signatures", "unreadable_file"),
-    ]:
-        send(tab, method, url)
+    for url, code in {"v1/ops": "interrupted", "v1/gpus": "proxy"}.items():
+        send(tab, "GET", url)
         assert tab.page.evaluate("outcome") == code
         assert WARNING not in tab.header.inner_text()
 

@@ -1,6 +1,6 @@
 // Cancel, Retry and Delete. Each acts once however it is pressed, and says what it did to which build.
 
-import { buildUrl, problemOf, send } from "./api.js";
+import { buildUrl, newKey, problemOf, send } from "./api.js";
 import { buildHref, editHref, isFinished } from "./builds.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
@@ -25,7 +25,6 @@ const attemptName = (action, build) => `${action} ${build.id}`;
 
 /** Names repeat, above all after a retry. */
 const named = (build) => [h("strong", build.name), " (", h("code", build.id.slice(0, 8)), ")"];
-const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
  * Each button keeps its place and its meaning whatever becomes of the build, so that no press can
@@ -44,7 +43,11 @@ export function actionButtons(build, after, kind) {
   return [
     action("Cancel", !isFinished(build)),
     action("Retry", isFinished(build) && !build.evicted),
-    h("a.button", { href: `#/diff?a=${build.id}`, class: kind, ...attributes("Compare") }, "Compare"),
+    h(
+      "a.button",
+      { href: `#/diff?a=${build.id}`, class: kind, ...attributes("Compare") },
+      "Compare",
+    ),
     action("Delete", true),
   ];
 }
@@ -117,9 +120,7 @@ const againButton = (order, label) =>
 function tellOfRepeat(order, made) {
   const { build } = order;
   const said =
-    made.id === build.id
-      ? " is the new build."
-      : [" was already retried. ", newBuildLink(made)];
+    made.id === build.id ? " is the new build." : [" was already retried. ", newBuildLink(made)];
   tell(order, [named(build), said, " ", againButton(order, "Retry again")]);
 }
 

@@ -25,6 +25,9 @@ const UNREACHABLE = {
 
 export const buildUrl = (id, rest = "") => `v1/builds/${encodeURIComponent(id)}${rest}`;
 
+/** For the header Idempotency-Key. A page served over plain HTTP has no `crypto.randomUUID`. */
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 export const get = (url, signal) => send("GET", url, { signal });
 
 /**
@@ -39,7 +42,7 @@ export async function send(method, url, options = {}) {
   const { status, responseText } = request;
   const type = request.getResponseHeader("Content-Type");
   if (!isAnswer(status, type)) {
-    const problem = gaveUp ? lateness(seconds) : await breakage(status, body);
+    const problem = gaveUp ? lateness(seconds) : await breakage(status);
     signal?.throwIfAborted();
     throw new ApiError(problem);
   }
@@ -51,6 +54,12 @@ export async function send(method, url, options = {}) {
     connection.dispatchEvent(new CustomEvent("refused", { detail: problem }));
   }
   throw new ApiError(problem);
+}
+
+/** For a reply that is not JSON. Nothing, if there is none in time. */
+export function fetchInTime(url, { signal, ...options }) {
+  const inTime = AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_SECONDS * 1000)]);
+  return fetch(url, { ...options, signal: inTime }).catch(() => {});
 }
 
 /** XMLHttpRequest, since `fetch` cannot tell how much of an upload has gone. */
@@ -97,30 +106,11 @@ function lateness(seconds) {
 }
 
 /** Why a request ended with no answer from the service. The browser does not say. */
-async function breakage(status, body) {
-  const unreadable = await firstUnreadable(body);
-  if (unreadable) {
-    const name = unreadable.name ?? "A file";
-    const detail = `${name} has changed on disk, or is gone, since it was chosen. Choose it again.`;
-    return { title: "The file cannot be read", detail, code: "unreadable_file" };
-  }
+async function breakage(status) {
   if (connection.away || !(await isThere())) return UNREACHABLE;
   if (status) return proxyRefusal(status);
   const detail = "Its connection broke, though the service answers. Try again.";
   return { title: "The request did not get through", detail, code: "interrupted" };
-}
-
-async function firstUnreadable(body) {
-  for (const part of body instanceof FormData ? body.values() : [body]) {
-    if (!(part instanceof Blob)) continue;
-    const reader = part.stream().getReader();
-    try {
-      await reader.read();
-      reader.cancel();
-    } catch {
-      return part;
-    }
-  }
 }
 
 const proxyRefusal = (status) => ({

@@ -33,8 +33,7 @@ function scaled(value, units) {
 
 /** A time as short as a kernel's. */
 export const brief = (seconds) => scaled(Number(seconds) * 1e9, ["ns", "µs", "ms", "s"]);
-export const flops = (given) =>
-  scaled(Number(given), ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]);
+export const flops = (given) => scaled(Number(given), ["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"]);
 
 /** An infinite error arrives as the string "Infinity". */
 export const error = (given) =>
@@ -80,7 +79,13 @@ export const tensorBound = (spec) =>
 
 export const place = ({ file, line, column }) => [file, line, column].filter(Boolean).join(":");
 
-export function target({ backend, version, gpu, compute_capabilities: capabilities = [], ...rest }) {
+export function target({
+  backend,
+  version,
+  gpu,
+  compute_capabilities: capabilities = [],
+  ...rest
+}) {
   const why = rest.narrowed_by ? ` only, as it holds ${rest.narrowed_by.join(" and ")}` : "";
   const name = backend === "tensorrt-rtx" ? "TensorRT for RTX" : "TensorRT";
   const hardware = gpu ?? (capabilities.length ? `SM ${capabilities.join(", ")}${why}` : "");

@@ -23,7 +23,12 @@ function learn(news) {
  */
 export function health() {
   const { status, currentAt, failure, refusal } = known;
-  const said = (state, reasons, isOld) => ({ state, reasons, status, oldSince: isOld && currentAt });
+  const said = (state, reasons, isOld) => ({
+    state,
+    reasons,
+    status,
+    oldSince: isOld && currentAt,
+  });
   if (connection.away) return said("offline", [], true);
   if (failure) return said("unknown", [failure], true);
   if (!status && !refusal) return said(null, [], false);
@@ -55,7 +60,8 @@ export function watchHealth(signal) {
   poll(signal, 2, load, ({ code, detail }) => {
     if (code !== "unreachable") learn({ failure: `The status cannot be read. ${detail}` });
   });
-  const onrefused = ({ detail: { detail } }) => learn({ refusal: { detail, at: performance.now() } });
+  const onrefused = ({ detail: { detail } }) =>
+    learn({ refusal: { detail, at: performance.now() } });
   connection.addEventListener("refused", onrefused, { signal });
   signal.addEventListener("abort", () => (known = {}));
 }

@@ -15,7 +15,9 @@ note("close", () => ({ dialogClosedAt: performance.now() }));
 /** A finger gives no warning, so it is always taken to be there. */
 export const isPointedAt = (element) =>
   !isWithin(AIM_SECONDS, last.dialogClosedAt) &&
-  (last.pointer !== "mouse" || element.matches(":hover") || isWithin(APPROACH_SECONDS, last.movedAt));
+  (last.pointer !== "mouse" ||
+    element.matches(":hover") ||
+    isWithin(APPROACH_SECONDS, last.movedAt));
 
 /** Also if the keyboard is in one of its rows, or a dialog or a message from one is in use. */
 export const isInUse = (element) =>
@@ -34,7 +36,11 @@ export function keepStill(page, signal) {
     height = warnings.offsetHeight;
     if (!hasChanged || !isPointedAt(page)) return;
     [scrolled, gap] = [Math.max(wanted, 0), Math.max(-wanted, 0)];
-    Object.assign(page.style, { paddingTop: `${gap}px`, minHeight: "100vh", alignContent: "start" });
+    Object.assign(page.style, {
+      paddingTop: `${gap}px`,
+      minHeight: "100vh",
+      alignContent: "start",
+    });
     scrollTo(0, scrolled);
   });
   observer.observe(warnings);

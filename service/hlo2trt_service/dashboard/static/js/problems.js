@@ -11,6 +11,7 @@ export function problemView({ title, code, detail, causes = [] }) {
   const advice = told
     .reduce((rest, parts) => rest.replace(parts.filter(Boolean).join(": "), ""), detail)
     .replace(/^\.\.\. and \d+ more\.$/m, causes.length < MOST_CAUSES ? "" : "There may be more.")
+    .replace(/\n{2,}/g, "\n")
     .trim();
   return h(
     "section.problem",

@@ -1,7 +1,7 @@
 // The form's one model: a draft, what the service has said of it, and what the user is waiting for.
 // Views change it through its methods, and are drawn from it again at each "change".
 
-import { problemOf, send } from "../api.js";
+import { newKey, problemOf, send } from "../api.js";
 import { literal } from "../commands.js";
 import { adopt, keyed } from "./bounds.js";
 import { passOn, recordOf, save, stemOf } from "./draft.js";
@@ -10,6 +10,7 @@ import { derive } from "./requests.js";
 import { Uploads, markIfChanged, markMissing } from "./uploads.js";
 
 const PATHS = { signature: "v1/signatures", plan: "v1/plans", build: "v1/builds" };
+const SUBMISSION_SECONDS = 60;
 
 /** It also says "progress" of an upload, "read", "refused" if faults stop a request, and "replied". */
 export class Form extends EventTarget {
@@ -142,15 +143,21 @@ export class Form extends EventTarget {
     const slot = kind === "signature" ? "reading" : "reply";
     const [last, body] = [this[slot], literal(this.derived.bodies[kind])];
     // A build whose reply was lost must not be made twice.
-    const key = last?.body === body && last.problem ? last.key : randomKey();
+    const key = last?.body === body && last.problem ? last.key : newKey();
     const stop = new AbortController();
     const request = { kind, body, key, stop, isPending: true };
     stop.signal.onabort = () => (request.isPending = false);
     last?.stop.abort();
     this[slot] = request;
     const headers = { "Content-Type": "application/json", "Idempotency-Key": key };
+    const seconds = kind === "build" ? SUBMISSION_SECONDS : Infinity; // The others have Cancel.
     try {
-      request.answer = await send("POST", PATHS[kind], { body, headers, signal: stop.signal });
+      request.answer = await send("POST", PATHS[kind], {
+        body,
+        headers,
+        seconds,
+        signal: stop.signal,
+      });
     } catch (error) {
       if (stop.signal.aborted) return;
       request.problem = problemOf(error);
@@ -183,5 +190,3 @@ export class Form extends EventTarget {
     Object.assign(draft, { texts: { ...rest, labels, single_engine }, holdsBounds: false });
   }
 }
-
-const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");

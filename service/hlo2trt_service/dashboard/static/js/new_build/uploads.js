@@ -1,6 +1,6 @@
 // Sends each file once, one after another. From then on, requests name it by its digest.
 
-import { problemOf, send } from "../api.js";
+import { fetchInTime, problemOf, send } from "../api.js";
 import * as format from "../format.js";
 
 export class Uploads {
@@ -88,10 +88,9 @@ export async function markIfChanged(file) {
 /** Forgets the digests of the files that the service has evicted, so that they are sent again. */
 export async function markMissing(files, signal) {
   for (const file of files.filter((each) => each.sha256)) {
-    const reply = await fetch(`v1/blobs/${file.sha256}`, { method: "HEAD", signal }).catch(
-      () => {},
-    );
-    if (reply?.status !== 404) continue;
+    const reply = await fetchInTime(`v1/blobs/${file.sha256}`, { method: "HEAD", signal });
+    if (!reply) return;
+    if (reply.status !== 404) continue;
     delete file.sha256;
     if (!file.disk) file.fault = "The service no longer holds it.";
   }

@@ -2,7 +2,15 @@
 
 import { buildUrl } from "../api.js";
 import { actionButtons } from "../actions.js";
-import { buildHref, editHref, endOf, isFinished, isOneEngine, labelChips, outcome } from "../builds.js";
+import {
+  buildHref,
+  editHref,
+  endOf,
+  isFinished,
+  isOneEngine,
+  labelChips,
+  outcome,
+} from "../builds.js";
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { badge, empty, since } from "../widgets.js";

@@ -102,7 +102,10 @@ function reportView({ totals, kernels, advice, caveats, estimate }) {
     textOf: (line) => String(chosen(line.kernels).map(({ name, kind }) => [name, KINDS[kind]])),
     placeOf: (line) => line.source,
     onfound: (found) =>
-      show(lines, found.length ? batches(found, LINES_AT_ONCE, lineRow) : h("p.note", "None matches.")),
+      show(
+        lines,
+        found.length ? batches(found, LINES_AT_ONCE, lineRow) : h("p.note", "None matches."),
+      ),
   });
   const total = format.brief(estimate.seconds);
   const tips = [h("h3", "Advice"), batches(advice, 6, adviceRow)];

@@ -124,7 +124,14 @@ export function diffPage({ query, signal }) {
   function fail(problem) {
     if (found) return;
     compared = null;
-    patch(result, h("div", problemView(problem), button("Try again", () => refresh())));
+    patch(
+      result,
+      h(
+        "div",
+        problemView(problem),
+        button("Try again", () => refresh()),
+      ),
+    );
   }
 
   const refresh = poll(signal, POLL_SECONDS, load, fail);

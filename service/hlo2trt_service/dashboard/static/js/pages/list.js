@@ -167,7 +167,8 @@ function range({ offset, builds, total }) {
 }
 
 function news({ waits, trouble }, catchUp) {
-  if (trouble) return h("span.trouble", { title: trouble.detail }, `Not up to date. ${trouble.detail}`);
+  if (trouble)
+    return h("span.trouble", { title: trouble.detail }, `Not up to date. ${trouble.detail}`);
   if (!waits) return null;
   const many = `${waits.newer}${waits.newer === PAGE_SIZE ? " or more" : ""} newer builds wait`;
   const said = ["The list has changed", "1 newer build waits"][waits.newer] ?? many;
@@ -185,7 +186,9 @@ function toggles({ statuses, labels, evicted }, refilter) {
     list.includes(item) ? list.filter((each) => each !== item) : [...list, item];
   return [
     STATUSES.map((each) =>
-      toggle(format.capitalised(each), statuses.includes(each), { statuses: flipped(statuses, each) }),
+      toggle(format.capitalised(each), statuses.includes(each), {
+        statuses: flipped(statuses, each),
+      }),
     ),
     toggle(evicted === false ? "Not evicted" : "Evicted only", evicted !== null, {
       evicted: evicted === null || null,
@@ -201,5 +204,8 @@ function remarksView(notes) {
 
 const nothing = (view) =>
   isFiltered(view)
-    ? empty("No build matches", h("a", { href: addressOf(EVERY_BUILD) }, "Clear the search and filters"))
+    ? empty(
+        "No build matches",
+        h("a", { href: addressOf(EVERY_BUILD) }, "Clear the search and filters"),
+      )
     : empty("No builds yet", h("a", { href: "#/new" }, "Upload a module or try an example"));

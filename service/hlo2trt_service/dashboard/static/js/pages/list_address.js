@@ -84,7 +84,8 @@ export function readAddress(query) {
   ];
   for (const [name, value] of query) {
     const [, read] = readers.find(([pattern]) => pattern.test(name.trim())) ?? [];
-    if (!read) notes.push(`“${name}” was left out: the list knows status, label, evicted and search.`);
+    if (!read)
+      notes.push(`“${name}” was left out: the list knows status, label, evicted and search.`);
     else if (value.trim() || read === evicted) read(value);
   }
   return { view, notes: [...new Set(notes)] };

@@ -1,7 +1,7 @@
 // The New build page. It draws a `Form`, which goes on with its uploads while other pages are open.
 
-import { buildUrl, get, problemOf } from "../api.js";
-import { buildHref } from "../builds.js";
+import { buildUrl, fetchInTime, get, problemOf } from "../api.js";
+import { buildHref, editHref } from "../builds.js";
 import { h, patch, show } from "../dom.js";
 import { retriableProblem } from "../retrying.js";
 import { button, confirm, empty, heading, loading, toast } from "../widgets.js";
@@ -75,23 +75,21 @@ function forget(form) {
 function submitted(form) {
   const { answer: build, problem } = form.reply;
   if (form !== inView) {
-    const href = build ? buildHref(build.id) : formHref(form.id);
+    const href = build ? buildHref(build.id) : form.id ? editHref(form) : "#/new";
     const news = build ? `Submitted ${build.name}. ` : `${problem.title}. `;
     toast([news, h("a", { href }, build ? "Open it" : "Back to the form")], { stays: true });
   } else if (build) {
-    history.replaceState(null, "", formHref(build.id)); // Back then shows the form as it was sent.
+    history.replaceState(null, "", editHref(build)); // Back then shows the form as it was sent.
     location.hash = buildHref(build.id);
   }
   if (build) forget(form);
 }
 
-const formHref = (id) => (id ? `#/new?${new URLSearchParams({ from: id })}` : "#/new");
-
 function formView(form, examples, signal, startOver) {
   const [fields, bar, reply] = [h("div.stack"), h("div.bar"), replySlot(form)];
 
   async function chooseExample({ file, dims }) {
-    const found = await fetch(`examples/${file}`, { signal }).catch(() => null);
+    const found = await fetchInTime(`examples/${file}`, { signal });
     if (!found?.ok) return signal.aborted || toast("The example could not be fetched.");
     // A check is quick for these, though not for every model.
     const suggests = { dims, options: { check: true } };

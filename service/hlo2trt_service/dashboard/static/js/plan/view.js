@@ -15,7 +15,9 @@ const MOST_CULPRITS = 8;
 /** Opens on segment `wanted`, or else on the first that the model splits for. */
 export function planView(plan, wanted, onselect = () => {}) {
   return [
-    (plan.warnings ?? []).map((warning) => h("p.note", h("span.badge.warn", "warning"), " ", warning)),
+    (plan.warnings ?? []).map((warning) =>
+      h("p.note", h("span.badge.warn", "warning"), " ", warning),
+    ),
     byEntry(plan, (own) => segmentsView(own, wanted, onselect)),
     remarks(plan.departures, "departure", "from the StableHLO specification"),
     remarks(plan.notes ?? [], "note", "on what was left in a slower form"),

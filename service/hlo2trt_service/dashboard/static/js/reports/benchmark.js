@@ -66,7 +66,11 @@ function kernelsView(kernels) {
       h(
         "div",
         h("code.name", kernel.name),
-        h("p.note", `segment ${kernel.segment}`, kernel.source && [" · ", sourceView(kernel.source)]),
+        h(
+          "p.note",
+          `segment ${kernel.segment}`,
+          kernel.source && [" · ", sourceView(kernel.source)],
+        ),
       ),
       h("div.bars", bar("measured", kernel.seconds), bar("estimated", kernel.estimated_seconds)),
       h("span", h("span.unseen", "Measured: "), time(kernel.seconds)),
@@ -80,7 +84,10 @@ function kernelsView(kernels) {
     textOf: (kernel) => kernel.name,
     placeOf: (kernel) => kernel.source,
     onfound: (found) =>
-      show(list, found.length ? batches(found, KERNELS_AT_ONCE, row) : h("p.note", "None matches.")),
+      show(
+        list,
+        found.length ? batches(found, KERNELS_AT_ONCE, row) : h("p.note", "None matches."),
+      ),
   });
   const head = h(
     "div.kernel-time.legend",

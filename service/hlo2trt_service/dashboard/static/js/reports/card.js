@@ -41,14 +41,19 @@ export function gpuCard(build, warning, signal) {
     const telling = [hasFailed, ...Object.keys(KINDS).map((kind) => (x) => x.kind === kind)];
     const opened = telling.map((is) => latest.find(is));
     for (const report of latest.filter(({ id }) => !rows.has(id))) {
-      rows.set(report.id, reportRow(report, signal, () => refresh()));
+      rows.set(
+        report.id,
+        reportRow(report, signal, () => refresh()),
+      );
       rows.get(report.id).open = opened.includes(report);
     }
     // Rows that stay are not touched, so that focus and scrolling outlast an update.
     const wanted = latest.map(({ id }) => rows.get(id));
     const gone = [...list.children].filter((row) => !wanted.includes(row));
     keepingFocus(list, () => gone.forEach((row) => row.remove()));
-    wanted.forEach((row, k) => list.children[k] === row || list.insertBefore(row, list.children[k]));
+    wanted.forEach(
+      (row, k) => list.children[k] === row || list.insertBefore(row, list.children[k]),
+    );
     patch(standing, standingOf(build, reports, elsewhere));
     patch(warning, failureView([...latest, ...elsewhere].filter(hasFailed), build, reveal));
   }
@@ -104,7 +109,11 @@ function failureView(failed, build, reveal) {
       ".",
       more,
     ),
-    isOwn && h("p", button("Show the report", () => reveal(worst))),
+    isOwn &&
+      h(
+        "p",
+        button("Show the report", () => reveal(worst)),
+      ),
   );
 }
 

@@ -7,7 +7,15 @@ import { badge, folded, table } from "../widgets.js";
 
 const ORDER = ["failed", "inconclusive", "passed"];
 const SIDES = ["expected", "simulated"];
-const TITLES = ["Output", "Beside", "Verdict", "Largest error", "Relative error", "Cosine", "Top-k"];
+const TITLES = [
+  "Output",
+  "Beside",
+  "Verdict",
+  "Largest error",
+  "Relative error",
+  "Cosine",
+  "Top-k",
+];
 const SAMPLES_AT_ONCE = 12;
 
 const rank = ({ verdict }) => ORDER.indexOf(verdict);
