@@ -38,7 +38,14 @@ class Sessions:
         place = "" if jobs.settings.database_url else jobs.folder.path
         self.service_id = _digest(f"{identity} {place!r}")[:12]
         """The same on all replicas of one service, and on no other."""
+        self._ended: set[str] = set()
+        """It only grows, so that no older reply of the database brings a session back."""
         self.refresh()
+
+    def known_key(self, given: str) -> str | None:
+        """Digests are compared, so that not even a length leaks."""
+        matches = [key for key in self._keys if hmac.compare_digest(_digest(given), _digest(key))]
+        return matches[0] if matches else None
 
     def begin(self, key: str) -> str:
         return self._token(key, str(int(time.time()) + SESSION_SECONDS), secrets.token_hex(12))
@@ -52,12 +59,10 @@ class Sessions:
         return is_signed and int(parts["expiry"]) > time.time()
 
     async def has_ended(self, token: str, *, ask_database: bool) -> bool:
-        if (digest := _digest(token)) in self._ended:
-            return True
-        if ask_database:
+        digest = _digest(token)
+        if ask_database and digest not in self._ended:
             with suppress(Error, TimeoutError):
-                asked = asyncio.to_thread(self._is_recorded, digest)
-                return await asyncio.wait_for(asked, PATIENCE_SECONDS)
+                await asyncio.wait_for(asyncio.to_thread(self.refresh, digest), PATIENCE_SECONDS)
         return digest in self._ended
 
     def end(self, token: str) -> None:
@@ -69,15 +74,13 @@ class Sessions:
             connection.execute(ended_sessions.delete().where(expired))
         self._ended.add(_digest(token))
 
-    def refresh(self) -> None:
-        """Copies the list of ended sessions, for when the database is away."""
+    def refresh(self, only: str | None = None) -> None:
+        """Copies the digests of ended sessions, for when the database is away."""
+        ended = sql.select(digest := ended_sessions.c.sha256)
         with self._database.read() as connection:
-            self._ended: set[str] = {*connection.scalars(sql.select(ended_sessions.c.sha256))}
-
-    def _is_recorded(self, digest: str) -> bool:
-        with self._database.read() as connection:
-            found = sql.select(ended_sessions).where(ended_sessions.c.sha256 == digest)
-            return connection.execute(found).first() is not None
+            self._ended.update(
+                [*connection.scalars(ended.where(digest == only) if only else ended)]
+            )
 
     def _token(self, key: str, expiry: str, nonce: str | None) -> str:
         said = f"{expiry} {nonce} {self.service_id}" if nonce else expiry

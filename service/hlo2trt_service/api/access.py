@@ -1,7 +1,5 @@
 """Who may use the API: holders of a key or, where there are no keys, anyone but a foreign page."""
 
-import hashlib
-import hmac
 import ipaddress
 from fnmatch import fnmatchcase
 from typing import Annotated
@@ -34,7 +32,7 @@ class Session(BaseModel):
 
 async def authorize(request: Request, service: Service, bearer: Bearer) -> None:
     settings = service.settings
-    if _known_key(settings, bearer):
+    if _known_key(service, bearer):
         return
     if settings.api_keys and (bearer or not await _has_session(request, service)):
         raise UnauthorizedError("Send a valid API key, as the header Authorization: Bearer KEY.")
@@ -53,7 +51,7 @@ async def get_session(request: Request, service: Service) -> Session:
 @router.post("", status_code=204)
 async def sign_in(request: Request, response: Response, service: Service, bearer: Bearer) -> None:
     """Trades the API key for a cookie, with which a browser can follow links and event streams."""
-    if not (key := _known_key(service.settings, bearer)):
+    if not (key := _known_key(service, bearer)):
         raise UnauthorizedError("That is not one of this service's API keys.")
     token, is_browser = service.sessions.begin(key), "origin" in request.headers
     for name in [_own_cookie(service)] if is_browser else [COMMON_COOKIE, _own_cookie(service)]:
@@ -77,18 +75,8 @@ def sign_out(request: Request, response: Response, service: Service) -> None:
         response.delete_cookie(name, httponly=True, samesite="strict")
 
 
-def _keys(settings: Settings) -> list[str]:
-    return [key.get_secret_value() for key in settings.api_keys]
-
-
-def _same(given: str, known: str) -> bool:
-    """Digests are compared, so that not even a length leaks."""
-    return hmac.compare_digest(*(hashlib.sha256(text.encode()).digest() for text in (given, known)))
-
-
-def _known_key(settings: Settings, bearer: HTTPAuthorizationCredentials | None) -> str | None:
-    matches = [key for key in _keys(settings) if bearer and _same(bearer.credentials, key)]
-    return matches[0] if matches else None
+def _known_key(service: Runtime, bearer: HTTPAuthorizationCredentials | None) -> str | None:
+    return service.sessions.known_key(bearer.credentials) if bearer else None
 
 
 def _own_cookie(service: Runtime) -> str:
