@@ -168,7 +168,7 @@ def test_a_file_that_changed_on_disk_is_asked_for_again(site, visit, tmp_path):
 
 def test_bounds_stay_with_their_input(site, visit):
     tab = visit(site, "new")
-    tab.upload("model.mlir", WEIGHED)
+    tab.upload("model (1).mlir", WEIGHED)
     tab.field("Largest in1_0").fill("7")
     tab.field("Largest in2_0").fill("9")
     tab.upload("w.npz", ONES, WEIGHTS)
@@ -183,15 +183,15 @@ def test_bounds_stay_with_their_input(site, visit):
     tab.page.get_by_label("Add an entry").set_input_files(
         {"name": "next.mlir", "mimeType": "", "buffer": WEIGHED.encode()}
     )
-    expect(tab.field("Largest model_b_0")).to_have_value("9")
+    expect(tab.field("Largest model__1__b_0")).to_have_value("9")
     for axis in ("next_a_0", "next_b_0"):
         tab.field(f"Largest {axis}").fill("2")
     build = submitted(site, tab)
     assert build["status"] == "succeeded"
     largest = {name: each["max"] for name, each in build["options"]["dims"].items()}
-    assert largest == {"model_a_0": 7, "model_b_0": 9, "next_a_0": 2, "next_b_0": 2}
+    assert largest == {"model__1__a_0": 7, "model__1__b_0": 9, "next_a_0": 2, "next_b_0": 2}
     tab.page.go_back()
-    expect(tab.field("Largest model_b_0")).to_have_value("9")
+    expect(tab.field("Largest model__1__b_0")).to_have_value("9")
     assert request_of(submitted(site, tab)) == request_of(build)
 
 
@@ -208,6 +208,11 @@ def test_a_preview_is_stale_while_the_form_differs(site, visit):
     tab.field("Largest in0_0").fill("6")
     tab.page.get_by_role("combobox", name=PRECISION).select_option("fp16")
     tab.button("Preview again").click()
+    expect(notice).to_have_count(0)
+    tab.page.route("**/v1/blobs", lambda _: None, times=1)
+    tab.upload("unsent.npz", ONES, WEIGHTS)
+    expect(notice).to_be_visible()
+    tab.button("Remove unsent.npz").click()
     expect(notice).to_have_count(0)
     tab.upload("model.mlir", modules.DYNAMIC.replace("tanh", "abs"))
     expect(notice).to_be_visible()
@@ -238,6 +243,9 @@ def test_an_option_that_is_set_twice_is_a_conflict(site, visit):
     tab.field("Largest in0_0").fill("3")
     tab.page.get_by_text(MORE).click()
     others, precision = tab.field(OTHERS), tab.page.get_by_role("combobox", name=PRECISION)
+    tab.field("Entries").fill("main:in0_0=1:64, rest")
+    expect(tab.section("Shapes")).to_contain_text("bounds of their own do not use these: main.")
+    tab.field("Entries").fill("")
     others.fill('{"precision": "fp16"}')
     expect(tab.section("Options")).to_contain_text('Other options set precision to "fp16".')
     precision.select_option("bf16")
@@ -279,6 +287,28 @@ def test_each_file_is_uploaded_once_with_a_bar_in_view_and_cancel(site, visit):
     paths = [each.url.rpartition("/")[2] for each in sent]
     assert paths == ["blobs", "signatures", "blobs", "blobs", "signatures", "plans", "builds"]
     assert not any("func.func" in each.post_data for each in sent if "blobs" not in each.url)
+
+    # Taking a file away withdraws the build that waited for it.
+    tab.page.go_back()
+    del sent[:], held[:]
+    tab.page.route("**/v1/blobs", lambda route: held.append(route), times=2)
+    tab.upload("wrong.npz", ONES, SAMPLES)
+    tab.button("Build").click()
+    expect(follows := tab.page.get_by_text("The build follows.")).to_be_visible()
+    until(lambda: tab.page.wait_for_timeout(10) or held)
+    tab.button("Remove wrong.npz").click()
+    expect(follows).to_have_count(0)
+
+    # One that turns out to lack something says so on whatever page is open.
+    tab.upload("right.npz", ONES, SAMPLES)
+    tab.button("Build").click()
+    expect(follows).to_be_visible()
+    tab.field("Largest in0_0").fill("two")
+    tab.go("builds")
+    until(lambda: tab.page.wait_for_timeout(10) or held[1:])[0].continue_()
+    tab.page.get_by_role("link", name="See why").click()
+    expect(tab.section("Shapes")).to_contain_text("Write a whole number")
+    assert not any(each.url.endswith("builds") for each in sent)
 
 
 def test_an_evicted_file_is_sent_again_or_asked_for(site, visit):
@@ -328,12 +358,14 @@ def test_a_dropped_file_goes_to_the_nearest_field_that_takes_it(site, visit):
         box = boxes[role].bounding_box()
         drop(tab, files, box["x"] + 60, box["y"] + box["height"] + 10)
 
-    drop_under("samples", {"model.mlir": WEIGHED.encode(), "s.npz": ONES})
+    drop_under("samples", {"first.bin": WEIGHED.encode(), "s.npz": ONES})
+    expect(module := tab.page.locator("[data-role=module] .name")).to_have_text(["first.bin"])
+    drop_under("weights", {"model.jaxexport": WEIGHED.encode()})
     drop_under("weights", {"w.npz": ONES})
     drop(tab, {"more.safetensors": b"?", "model.safetensors.index.json": b"{}"}, 200, 200)
     expect(tab.page.get_by_text("Left out model.safetensors.index.json")).to_be_visible()
     drop_under("weights", {"last.bin": b"?"})
-    expect(tab.page.locator("[data-role=module] .name")).to_have_text(["model.mlir"])
+    expect(module).to_have_text(["model.jaxexport"])
     weights = boxes["weights"].locator(".name")
     expect(weights).to_have_text(["w.npz", "more.safetensors", "last.bin"])
     expect(boxes["samples"].locator(".name")).to_have_text(["s.npz"])

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.service import modules
 from tests.service.dashboard.visitor import Visitor
 
 pytestmark = pytest.mark.slow
@@ -55,3 +56,18 @@ def test_an_ended_session_returns_to_its_address_with_no_reload(strict, visit):
     expect(tab.field("Search")).to_have_value("kept")
     expect(tab.page.get_by_role("main")).to_be_focused()
     assert tab.page.evaluate("window.unsaved")
+
+    # The form goes on with the upload, and then the preview, that the end interrupted.
+    def end_session(route):
+        tab.page.context.clear_cookies()
+        route.fulfill(response=tab.page.request.post(route.request.url))
+
+    tab.go("new")
+    for path in ("blobs", "plans"):
+        tab.page.route(f"**/v1/{path}", end_session, times=1)
+    tab.upload("model.mlir", modules.tiny())
+    tab.sign_in()
+    expect(tab.section("Shapes")).to_contain_text("in0")
+    tab.button("Preview the plan").click()
+    tab.sign_in()
+    expect(tab.segments).to_have_count(1)

@@ -2,7 +2,7 @@
 // An answer is kept under its argument's position, which neither weights nor new names change.
 
 import * as format from "../format.js";
-import { entriesNamed, isObject, wholeNumbers } from "./notations.js";
+import { isObject, wholeNumbers } from "./notations.js";
 
 export const POINTS = { min: "Smallest", opt: "Usual", max: "Largest" };
 const LARGEST_SIZE = 2n ** 31n - 1n;
@@ -11,16 +11,19 @@ export const titleOf = ({ entry, name }) => (entry ? `${entry}/${name}` : name);
 const asName = (text) => text.replace(/\W/g, "_").replace(/^\d/, "_$&").slice(-60);
 /** Typed options may hold anything. */
 const own = (object, key) => (isObject(object) && Object.hasOwn(object, key) ? object[key] : null);
-const entriesOf = ({ entries }) => (Array.isArray(entries) ? entriesNamed(entries) : entries);
+const entriesOf = ({ entries }) =>
+  Array.isArray(entries) ? Object.fromEntries(entries.map((name) => [name, {}])) : entries;
 const scopesOf = (typed, entry) => [own(entriesOf(typed), entry), typed];
 const typedFor = (typed, option, { entry, name }) =>
   scopesOf(typed, entry)
     .map((scope) => own(own(scope, option), name))
     .find(Boolean);
 
-/** `module` stands for the entry where a signature names none. */
+/** The main function goes by its `module`'s name, so it keeps its answers as entries are added. */
 export function keyed(inputs, module) {
-  return [...Map.groupBy(inputs, (input) => input.entry ?? module)].flatMap(([entry, within]) =>
+  const isTaken = inputs.some(({ entry }) => entry === module);
+  const ownerOf = ({ entry }) => (!entry || (entry === "main" && !isTaken) ? module : entry);
+  return [...Map.groupBy(inputs, ownerOf)].flatMap(([entry, within]) =>
     within.map((input, index) => ({
       ...input,
       key: `${entry}/${input.position ?? index} ${format.tensorType(input)}`,
@@ -32,6 +35,7 @@ export function keyed(inputs, module) {
  * A row for each declared dimension and unnamed axis, and for each input whose values decide a
  * shape. A row's `keys` are where its answers go; an axis that `follows` shares another's.
  * With an `excuse` it may stay empty, and the service says so if it needed an answer after all.
+ * `exempt` are the entries whose own bounds take the place of its answer.
  */
 export function readBounds(inputs, { names, ranges }, typed, suggested = {}) {
   const axes = axisRows(inputs, names, typed);
@@ -48,7 +52,8 @@ export function readBounds(inputs, { names, ranges }, typed, suggested = {}) {
       (mayBeTyped && "the options bound it") ||
       (isStarted && !first.isDeclared && "it follows from another axis");
     const texts = { ...own(suggested, name), ...answer };
-    Object.assign(first, { keys, answer, excuse }, readRange(texts, readSize, excuse));
+    const exempt = entriesWith(typed, "dims", name);
+    Object.assign(first, { keys, answer, excuse, exempt }, readRange(texts, readSize, excuse));
     if (own(typed.dims, name) && first.range) first.fault = twice("dims");
     for (const row of rest) row.follows = first;
   }
@@ -60,10 +65,16 @@ export function readBounds(inputs, { names, ranges }, typed, suggested = {}) {
       const excuse = isTyped ? "the options bound it" : "the module itself limits it";
       const read = readRange(ranges[key] ?? {}, (text) => readValues(text, input), excuse);
       if (isTyped && read.range) read.fault = twice("value_bounds");
-      return { input, key, keys: [key], answer: ranges[key], excuse, ...read };
+      const exempt = input.entry ? [] : entriesWith(typed, "value_bounds", input.name);
+      return { input, key, keys: [key], answer: ranges[key], excuse, exempt, ...read };
     });
   return { axes, values };
 }
+
+const entriesWith = (typed, option, name) =>
+  Object.entries(entriesOf(typed) ?? {}).flatMap(([entry, scope]) =>
+    own(own(scope, option), name) ? entry : [],
+  );
 
 const twice = (option) => ({
   point: "max",
@@ -128,6 +139,7 @@ function readValues(text, { shape }) {
   );
 }
 
+const only = ([size]) => size;
 const mapped = (range, change) =>
   Object.fromEntries(Object.entries(range).map(([point, value]) => [point, change(value)]));
 
@@ -143,13 +155,7 @@ export function withBounds(typed, { axes, values }) {
     return options.entries[entry];
   }
   for (const row of axes) {
-    if (row.range)
-      put(
-        options,
-        "dims",
-        row.name,
-        mapped(row.range, ([size]) => size),
-      );
+    if (row.range) put(options, "dims", row.name, mapped(row.range, only));
     const isUsed = (row.follows ?? row).range || row.name !== row.initial;
     const [{ input, axis }] = row.uses;
     const isServicesName = !input.entry && row.name === `${input.name}_${axis}`;

@@ -44,13 +44,17 @@ export function recordOf(disk) {
   return { name, bytes: disk.size, ...(disk.size ? { disk } : { fault: "It is empty." }) };
 }
 
-export const stemOf = ({ name }) => name.replace(/\.(gz|zst)$/, "").replace(/\.[^.]*$/, "");
+/** What the service calls a module's entry: see its `entry_name`. */
+export function entryOf({ name }) {
+  const stem = name.replace(/^.*[/\\]|(\.zst)?(\.gz)?$/g, "").replace(/(?<=.)\.[^.]*$/, "");
+  return stem.replace(/^[.-]|[^\w.-]/gu, "_").slice(0, 64) || "main";
+}
 
 /** `kept` go on applying to a module that takes another's place, where its inputs are the same. */
 export function passOn(kept, before, after) {
-  const prefix = `${stemOf(before)}/`;
+  const prefix = `${entryOf(before)}/`;
   for (const key of Object.keys(kept).filter((key) => key.startsWith(prefix))) {
-    kept[`${stemOf(after)}/${key.slice(prefix.length)}`] = kept[key];
+    kept[`${entryOf(after)}/${key.slice(prefix.length)}`] = kept[key];
   }
 }
 

@@ -3,8 +3,9 @@
 
 import { newKey, problemOf, send } from "../api.js";
 import { literal } from "../commands.js";
+import { account } from "../session.js";
 import { adopt, keyed } from "./bounds.js";
-import { passOn, recordOf, save, stemOf } from "./draft.js";
+import { entryOf, passOn, recordOf, save } from "./draft.js";
 import { textsFor } from "./options.js";
 import { derive } from "./requests.js";
 import { Uploads, markIfChanged, markMissing } from "./uploads.js";
@@ -56,6 +57,7 @@ export class Form extends EventTarget {
   settle(change) {
     if (this.#isClosed) return;
     this.edit(change);
+    if (account.signedOut) return;
     const { files, canBeRead } = this.derived;
     this.uploads.keepTo(files);
     if (!canBeRead) this.reading?.stop.abort();
@@ -81,6 +83,7 @@ export class Form extends EventTarget {
       const gone = before.filter(replaces);
       const at = gone.length ? before.indexOf(gone[0]) : before.length;
       draft.files[role] = before.filter((file) => !gone.includes(file)).toSpliced(at, 0, ...fresh);
+      if (gone.length) this.wish = null; // It was for other files.
       if (role !== "module") return;
       this.reading?.stop.abort();
       this.inputs = this.reading = this.wasTried = this.wish = null;
@@ -162,6 +165,7 @@ export class Form extends EventTarget {
       if (stop.signal.aborted) return;
       request.problem = problemOf(error);
     }
+    if (request.problem?.code === "unauthorized") return this.#putOff(request);
     const isEvicted = request.problem?.code === "blob_missing";
     this.#isResending = isEvicted && !this.#isResending; // Once: the store may be too small.
     if (this.#isResending) return this.#resend(request);
@@ -175,7 +179,12 @@ export class Form extends EventTarget {
   async #resend(request) {
     delete request.problem;
     await markMissing(this.derived.files, request.stop.signal);
-    if (request.stop.signal.aborted) return;
+    if (!request.stop.signal.aborted) this.#putOff(request);
+  }
+
+  /** It is asked again as soon as it can be. */
+  #putOff(request) {
+    delete request.problem;
     request.stop.abort();
     if (request.kind !== "signature") this.wish = request.kind;
     this.settle();
@@ -183,7 +192,7 @@ export class Form extends EventTarget {
 
   #take({ inputs }) {
     const { draft, derived } = this;
-    this.inputs = keyed(inputs, stemOf(draft.files.module[0]));
+    this.inputs = keyed(inputs, entryOf(draft.files.module[0]));
     if (!draft.holdsBounds || Object.values(derived.fields).some((field) => field.fault)) return;
     const { labels, single_engine } = draft.texts;
     const rest = textsFor(this.fields, adopt(this.inputs, draft, derived.typed));

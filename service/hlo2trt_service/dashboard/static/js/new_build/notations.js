@@ -6,7 +6,7 @@ import { literal } from "../commands.js";
 
 export const isObject = (given) =>
   typeof given === "object" && given !== null && !Array.isArray(given);
-export const listed = (text) => text.split(",").flatMap((item) => item.trim() || []);
+const listed = (text) => text.split(",").flatMap((item) => item.trim() || []);
 const commas = (items) => items.join(", ");
 const pairs = (object) => commas(Object.entries(object).map((pair) => pair.join("=")));
 
@@ -49,7 +49,7 @@ const HANDIER = {
   block_size: () => menu([16, 32, 64, 128], null, "default"),
   input_names: () => typed("ids, mask", readNames, writeNames),
   output_names: () => typed("out0=logits", readNames, writeNames),
-  entries: () => typed("prefill, decode", readEntries, literal),
+  entries: () => typed("prefill, decode:length=1", readEntries, literal),
   thresholds: () =>
     typed("out0:min_cosine=0.999, max_abs_error=0.1", readThresholds, writeThresholds),
 };
@@ -100,11 +100,18 @@ function readObject(text) {
   return given;
 }
 
+/** As on the command line. */
 function readEntries(text) {
-  return text[0] === "{" ? readObject(text) : entriesNamed(listed(text));
+  if (text[0] === "{") return readObject(text);
+  const entries = new Map();
+  for (const item of listed(text)) {
+    const [, name, dim, bounds] = item.match(/^([^:=]+)(?::(\w+)=(.+))?$/) ?? [];
+    if (!name) throw new Error("Write them as prefill:length=1:64:512, decode:length=1.");
+    const before = entries.get(name) ?? {};
+    entries.set(name, dim ? { dims: { ...before.dims, [dim]: bounds } } : before);
+  }
+  return Object.fromEntries(entries);
 }
-
-export const entriesNamed = (names) => Object.fromEntries(names.map((name) => [name, {}]));
 
 function readNames(text) {
   const items = listed(text).map((item) => item.split("=").map((word) => word.trim()));

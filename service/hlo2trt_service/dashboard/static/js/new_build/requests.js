@@ -49,7 +49,8 @@ export function derive(draft, blankFields, inputs) {
   };
 }
 
-const digest = (file) => file.sha256 ?? null;
+/** A file that is still to be uploaded already makes a request another one. */
+const digest = (file) => file.sha256 ?? "";
 const nameAndDigest = (file) => ({ name: file.name, sha256: digest(file) });
 
 function programOf(modules, weights) {

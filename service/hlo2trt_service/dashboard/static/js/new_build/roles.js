@@ -3,7 +3,7 @@
 import { toast } from "../widgets.js";
 
 export const ROLES = {
-  module: { title: "Module file", suffixes: [".mlir", ".mlirbc", ".stablehlo"] },
+  module: { title: "Module file", suffixes: [".mlir", ".mlirbc", ".stablehlo", ".jaxexport"] },
   weights: { title: "Weights (.safetensors, shards or .npz)", suffixes: [".safetensors", ".npz"] },
   samples: { title: "Samples (.npz)", suffixes: [".npz"] },
   calibration: { title: "Calibration inputs (.npz)", suffixes: [".npz"] },

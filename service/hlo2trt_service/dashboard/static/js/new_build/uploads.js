@@ -67,7 +67,8 @@ export class Uploads {
       file.sha256 = stored.sha256;
     } catch (error) {
       if (signal.aborted || (await markIfChanged(file))) return;
-      const { title, detail } = problemOf(error);
+      const { title, detail, code } = problemOf(error);
+      if (code === "unauthorized") return; // It is sent after the next sign-in.
       file.fault = `${title}. ${detail}`;
     }
   }

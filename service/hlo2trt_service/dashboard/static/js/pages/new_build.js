@@ -4,6 +4,7 @@ import { buildUrl, fetchInTime, get, problemOf } from "../api.js";
 import { buildHref, editHref } from "../builds.js";
 import { h, patch, show } from "../dom.js";
 import { retriableProblem } from "../retrying.js";
+import { account } from "../session.js";
 import { button, confirm, empty, heading, loading, toast } from "../widgets.js";
 import { blankDraft, draftOf, load, save } from "../new_build/draft.js";
 import { takeDrops } from "../new_build/dropping.js";
@@ -21,6 +22,14 @@ let inView = null;
 
 addEventListener("beforeunload", (event) => {
   if ([...forms.values()].some((form) => form.uploads.progress)) event.preventDefault();
+});
+
+// What a lapsed session interrupted goes on after the next sign-in.
+account.addEventListener("turn", () => {
+  for (const form of forms.values()) {
+    if (account.signedOut && !account.lapsed) form.cancel();
+    else form.settle();
+  }
 });
 
 export function newBuildPage({ query, signal }) {
@@ -63,6 +72,7 @@ async function formFor(id, fields, signal) {
   const draft = load(id) ?? (id ? draftOf(await get(buildUrl(id), signal), fields) : blankDraft());
   const form = new Form(id, draft, fields);
   form.addEventListener("replied", () => form.reply.kind === "build" && submitted(form));
+  form.addEventListener("refused", () => form.wasTried === "build" && notSubmitted(form));
   return forms.set(id, form).get(id);
 }
 
@@ -73,17 +83,21 @@ function forget(form) {
 }
 
 function submitted(form) {
-  const { answer: build, problem } = form.reply;
-  if (form !== inView) {
-    const href = build ? buildHref(build.id) : form.id ? editHref(form) : "#/new";
-    const news = build ? `Submitted ${build.name}. ` : `${problem.title}. `;
-    toast([news, h("a", { href }, build ? "Open it" : "Back to the form")], { stays: true });
-  } else if (build) {
+  const build = form.reply.answer;
+  if (!build) return notSubmitted(form);
+  if (form === inView) {
     history.replaceState(null, "", editHref(build)); // Back then shows the form as it was sent.
     location.hash = buildHref(build.id);
-  }
-  if (build) forget(form);
+  } else tell(`Submitted ${build.name}. `, "Open it", buildHref(build.id));
+  forget(form);
 }
+
+function notSubmitted(form) {
+  const href = form.id ? editHref(form) : "#/new";
+  if (form !== inView) tell("The build could not be submitted. ", "See why", href);
+}
+
+const tell = (news, link, href) => toast([news, h("a", { href }, link)], { stays: true });
 
 function formView(form, examples, signal, startOver) {
   const [fields, bar, reply] = [h("div.stack"), h("div.bar"), replySlot(form)];

@@ -30,7 +30,7 @@ export function replySlot(form) {
           "div.stale-notice",
           { role: "status" },
           h("strong.grow", `${what} stale: the form has changed since.`),
-          button("Preview again", () => form.request("plan")),
+          shown.kind === "plan" && button("Preview again", () => form.request("plan")),
         ),
     );
   }

@@ -152,7 +152,8 @@ function valuesRow(form, row) {
   );
 }
 
-function rangeFields(form, { keys, answer, texts, fault, excuse, range }, what, inputmode) {
+function rangeFields(form, row, what, inputmode) {
+  const { keys, answer, texts, fault, excuse, exempt, range } = row;
   const shown = fault && (form.wasTried || !fault.isOmission) ? fault : null;
   const take = (point, text) => (draft) => {
     for (const key of keys) draft.ranges[key] = { ...answer, [point]: text };
@@ -174,6 +175,9 @@ function rangeFields(form, { keys, answer, texts, fault, excuse, range }, what, 
   return [
     h("div.sizes", Object.entries(POINTS).map(field)),
     faultView(shown?.message),
+    range &&
+      exempt.length > 0 &&
+      h("p.note.wide", `Entries with bounds of their own do not use these: ${exempt.join(", ")}.`),
     excuse && !range && !fault && h("p.note.wide", `It may stay empty if ${excuse}.`),
   ];
 }
