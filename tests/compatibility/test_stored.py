@@ -90,6 +90,9 @@ def test_a_folder_with_an_ended_session_and_a_lost_worker_opens_whole(tmp_path):
     build, downloads, cookie, lost = json.loads((STORED / "data-5.json").read_text()).values()
     with closing(Jobs(Settings(data_dir=data, api_keys="stored-example-key"))) as jobs:
         assert kept(lost, jobs.nodes.lost()[0].model_dump(mode="json")) == lost
+        (cut,) = jobs.records.get(lost["was_running"][0]["build"]).interruptions
+        assert cut.reason == "its worker was shut down"
+        assert [*jobs.records.request(build["id"]).file_names.values()] == ["fifth.npz"]
         sessions = Sessions(jobs)
         assert sessions.is_ours(cookie)
         assert asyncio.run(sessions.has_ended(cookie, ask_database=True))

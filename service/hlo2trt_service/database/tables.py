@@ -62,6 +62,9 @@ builds = Table(
     Column("segments", _Json),
     Column("seal", _Json),
     Column("entries", _Json),
+    # Not in `request` and `stages`, which an earlier release reads strictly during an upgrade.
+    Column("file_names", _Json),
+    Column("interruptions", _Json),
     Index("builds_by_id", "id", unique=True),
     Index("builds_by_idempotency_key", "idempotency_key", unique=True),
     Index("builds_by_status", "status", "number"),

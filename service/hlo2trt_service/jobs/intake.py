@@ -103,7 +103,7 @@ class Intake:
             return None
         with self.database.read() as connection:
             row = connection.execute(_BY_IDEMPOTENCY_KEY, {"key": key}).first()
-        if row and (row.kind != kind or not _is_repeat(request, row.request)):
+        if row and (row.kind != kind or _unnamed(request) != BuildRequest(**row.request)):
             raise IdempotencyError(f"That Idempotency-Key was used for build {row.id}.")
         return str(row.id) if row else None
 
@@ -136,6 +136,7 @@ class Intake:
         build_id = secrets.token_hex(10)
         names = request.name, *(each.name for each in request.more_modules)
         words = [build_id, *names, *(f"{k}={v}" for k, v in request.labels.items())]
+        uploaded = {blob.sha256 for blob in inputs.values()}
         row = {
             "id": build_id,
             "kind": kind,
@@ -145,7 +146,8 @@ class Intake:
             "gpu": lane.gpu,
             "idempotency_key": idempotency_key,
             "request_key": request_key(kind, request),
-            "request": request.model_dump(mode="json", exclude_defaults=True),
+            "request": _unnamed(request).model_dump(mode="json", exclude_defaults=True),
+            "file_names": {k: name for k, name in request.file_names.items() if k in uploaded},
             "cached": False,
             "evicted": False,
             "attempts": 0,
@@ -170,10 +172,9 @@ class Intake:
         return build_id
 
 
-def _is_repeat(request: BuildRequest, stored: object) -> bool:
-    """The names of files change no result, and an earlier release kept none."""
-    earlier = BuildRequest.model_validate(stored)
-    return earlier.model_copy(update={"file_names": request.file_names}) == request
+def _unnamed(request: BuildRequest) -> BuildRequest:
+    """As it is stored: the names of files have their own column."""
+    return request.model_copy(update={"file_names": {}})
 
 
 _INSERT = builds.insert().returning(builds.c.number)

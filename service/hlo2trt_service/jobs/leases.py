@@ -13,13 +13,12 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sql
 
-from hlo2trt.builds import BuildRequest, Stage
+from hlo2trt.builds import BuildRequest, Interruption, Stage
 from hlo2trt.errors import UnavailableError, WorkerLostError
 from hlo2trt_service.builder.messages import Kind
 from hlo2trt_service.database import NOW, Counters, Database
 from hlo2trt_service.database.tables import builds
 from hlo2trt_service.failures import CANNOT_WRITE
-from hlo2trt_service.jobs import history
 from hlo2trt_service.jobs.cache import NAME
 from hlo2trt_service.jobs.lanes import Lane
 from hlo2trt_service.jobs.results import Result, append_log, settle, tally
@@ -49,7 +48,6 @@ class Job:
     lease: str
     request: BuildRequest
     request_key: str
-    interruptions: history.Entries
 
 
 @dataclass(frozen=True)
@@ -105,8 +103,7 @@ class Leases:
                     connection.execute(_LEASE, {"build": row.id, **attempt, **holder})
                 self.signals.send("changed", row.id)
                 request = BuildRequest.model_validate(row.request)
-                earlier = history.interruptions(row.stages)
-                return Job(row.id, row.kind, lease, request, row.request_key, earlier)
+                return Job(row.id, row.kind, lease, request, row.request_key)
             except sql.exc.IntegrityError:
                 continue  # Another worker has just started an identical request.
             except UnavailableError:
@@ -170,12 +167,12 @@ class Leases:
         self._requeue(expired, "its worker stopped answering", counted=True)
 
     def _requeue(self, which: sql.ColumnElement[bool], why: str, counted: bool) -> None:
-        known = builds.c.id, builds.c.attempts, builds.c.started_at, builds.c.stages
+        known = builds.c.id, builds.c.attempts, builds.c.started_at, builds.c.interruptions
         lost = sql.select(*known).where(_RUNNING, which)
         counts: Counter[str] = Counter()
         with self.database.write() as connection:
             rows = connection.execute(lost.with_for_update(skip_locked=True)).all()
-            for build_id, attempts, started_at, stages in rows:
+            for build_id, attempts, started_at, earlier in rows:
                 append_log(connection, build_id, f"Attempt {attempts} ended because {why}.\n")
                 if counted and attempts >= self.settings.max_attempts:
                     detail = f"Gave up after {attempts} attempts. The last ended because {why}."
@@ -183,10 +180,14 @@ class Leases:
                     settle(connection, build_id, result)
                     counts += tally(result)
                 else:
+                    cut = Interruption(started_at=started_at, requeued_at=time.time(), reason=why)
+                    history = [*(earlier or ()), cut.model_dump(mode="json")]
                     again = builds.update().where(builds.c.id == build_id)
                     again = again.values(status="queued", attempts=attempts - (not counted))
-                    again = again.values(stages=history.interrupted(stages, started_at, why))
-                    connection.execute(again, dict.fromkeys(["lease", "worker", "started_at"]))
+                    again = again.values(interruptions=history)
+                    connection.execute(
+                        again, dict.fromkeys(["lease", "worker", "started_at", "stages"])
+                    )
                     counts["retries"] += 1
             self.counters.add(connection, counts)
         for row in rows:
@@ -196,7 +197,7 @@ class Leases:
 
 def _report(connection: sql.Connection, job: Job, progress: Progress) -> bool:
     values = {
-        "stages": [*job.interruptions, *(x.model_dump(mode="json") for x in progress.stages)],
+        "stages": [stage.model_dump(mode="json") for stage in progress.stages],
         "peak_memory_bytes": progress.peak_memory_bytes,
     }
     if held := connection.execute(_HELD, values | {"build": job.id, "held": job.lease}).rowcount:

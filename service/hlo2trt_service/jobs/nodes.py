@@ -15,7 +15,6 @@ from hlo2trt.status import Activity, LostNode, NodeState
 from hlo2trt_service.builder.messages import Kind, Offer
 from hlo2trt_service.database import NOW, Database
 from hlo2trt_service.database.tables import builds, nodes
-from hlo2trt_service.jobs import history
 from hlo2trt_service.jobs.lanes import refits, runs_engines
 
 SILENT_SECONDS = 8
@@ -98,7 +97,7 @@ class Nodes:
                     Activity(
                         build=row.id if row.kind == "build" else None,
                         name=row.request.get("name", "module"),
-                        stage=next((x["name"] for x in history.stages(row.stages)[::-1]), None),
+                        stage=row.stages[-1]["name"] if row.stages else None,
                         started_at=row.started_at,
                     )
                 )

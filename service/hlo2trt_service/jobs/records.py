@@ -10,7 +10,6 @@ from hlo2trt.builds import Build, BuildPage, BuildRequest, File, Status
 from hlo2trt.errors import NotFoundError
 from hlo2trt_service.database import Database
 from hlo2trt_service.database.tables import builds, files, log_chunks, reports
-from hlo2trt_service.jobs import history
 from hlo2trt_service.jobs.listing import Listing
 from hlo2trt_service.jobs.results import INPUT
 from hlo2trt_service.storage.blob import Blob
@@ -42,7 +41,8 @@ class Records:
 
     def request(self, build_id: str) -> BuildRequest:
         with self._database.read() as connection:
-            return BuildRequest.model_validate(_row(connection, build_id).request)
+            row = _row(connection, build_id)
+        return BuildRequest(**row.request, file_names=row.file_names or {})
 
     def upload(self, build_id: str, role: str) -> Blob | None:
         """None once the build is evicted."""
@@ -122,9 +122,8 @@ def _describe(rows: Rows, stored: Rows, attached: Rows, failures: Rows) -> list[
             _UNSAID
             | row.request
             | row._asdict()
-            | {name: getattr(row, name) or [] for name in ("checks", "segments", "entries")}
-            | {"stages": history.stages(row.stages)}
-            | {"interruptions": history.interruptions(row.stages)}
+            | {name: getattr(row, name) or [] for name in _LISTS}
+            | {"file_names": row.file_names or {}}
             | {"files": outputs[row.id], "reports": summaries[row.id]}
             | {"failed_elsewhere": _failed_elsewhere(row.id, outputs[row.id], failures)}
         )
@@ -132,6 +131,7 @@ def _describe(rows: Rows, stored: Rows, attached: Rows, failures: Rows) -> list[
     ]
 
 
+_LISTS = "stages", "interruptions", "checks", "segments", "entries"
 _UNSAID: dict[str, Any] = BuildRequest(module="0" * 64).model_dump() | {"options": {}}
 """A stored request leaves out its defaults."""
 

@@ -1,4 +1,4 @@
-"""The browser sessions that were signed out of, and what a lost node was building."""
+"""Ended browser sessions, a lost node's work, and a build's file names and interruptions."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,8 @@ down_revision = "0004"
 
 
 def upgrade() -> None:
+    for name in ("file_names", "interruptions"):
+        op.add_column("builds", sa.Column(name, sa.JSON(none_as_null=True), nullable=True))
     op.add_column("nodes", sa.Column("last_work", sa.JSON(none_as_null=True), nullable=True))
     op.create_table(
         "ended_sessions",
