@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import pytest
 
 from hlo2trt.errors import InvalidBoundsError, InvalidModuleError
+from hlo2trt_plan.analysis.searching import holds, worth_trying
+from hlo2trt_plan.sizes.expressions import at_least, equal, variable
+from hlo2trt_plan.sizes.intervals import Interval
 from tests.harness import as_text, normal, one_op, plan_of
 
 NOTATION = r"in\d_v?\d|\*|//|min\(|max\(|args\[|polymorphic"
@@ -39,6 +42,8 @@ EXPORTS = {
     "8*k and k": (lambda x, y: x.reshape(-1, 8) + y[:, None], ["8*k", "k"], []),
     "a >= b": (lambda x, y: x[: y.shape[0]] + y, ["a", "b"], ["a >= b"]),
     "n*n": (lambda x: (x[:, None] * x).reshape(-1), ["n"], []),
+    "n*n*n": (lambda x: (x[:, None, None] * x[:, None] * x).reshape(-1), ["n"], []),
+    "70000*k": (lambda x: x.reshape(-1, 70000), ["70000*k"], []),
     "a+b": (lambda x, y, z: jnp.concatenate([x, y]) + z, ["a", "b", "a+b"], []),
 }
 
@@ -52,7 +57,10 @@ def module(name):
 
 
 def refusal(name, **options):
-    with pytest.raises(InvalidBoundsError) as raised:
+    """With nothing but fixed sizes, the fault has always been called the module's."""
+    sizes = options.get("dims", {}).values()
+    is_fixed = sizes and not any(":" in size for size in sizes)
+    with pytest.raises(InvalidModuleError if is_fixed else InvalidBoundsError) as raised:
         plan_of(module(name), **options)
     return str(raised.value)
 
@@ -71,6 +79,10 @@ def refusal(name, **options):
         ("a >= b", {"a": "2:3:4", "b": "1:2:6"}, r"\(b\) .* most 4 when .*\(a\) is 4", "1:2:4"),
         ("a >= b", {"a": "2:3:4", "b": "0:2:4"}, "smallest size 0, .* 1 or 2", "1:2:4"),
         ("n*n", {"n": "1:2:100000"}, "largest size 100000, .* at most 46340", "1:2:46340"),
+        ("n*n*n", {"n": "1:2:40000"}, "at most 1290", "1:2:1290"),
+        ("8*k", {"in0_0": "8:16:2000000003"}, "a multiple of 8", "8:16:2000000000"),
+        ("70000*k", {"in0_0": "1000000001"}, "a multiple of 70000", "1000020000"),
+        ("a >= b", {"a": "2:3:900000001", "b": "1:2:2147483647"}, "", "1:2:900000001"),
         ("a+b", {"a": "1:2:4", "b": "1:2:4", "in2_0": "1:2:4"}, "0 of in2 .* be 4 when", "2:4:8"),
     ],
 )  # fmt: skip
@@ -90,7 +102,7 @@ def test_the_name_that_the_user_gave_and_the_profile_are_told():
 
 def test_the_entry_is_told():
     text = MODULES["add"] + MODULES["reshape"].replace("@main", "@other")
-    with pytest.raises(InvalidBoundsError, match=r"^Entry other: Axis 0 of in0 has the size 8"):
+    with pytest.raises(InvalidModuleError, match=r"^Entry other: Axis 0 of in0 has the size 8"):
         plan_of(text, entries={"main": {}, "other": {}}, dims={"in0_0": "8"})
 
 
@@ -127,3 +139,30 @@ def test_a_fault_of_the_module_is_not_laid_on_the_bounds():
       return %y : tensor<5xf32> }"""
     with pytest.raises(InvalidModuleError, match="cannot make 5 elements of 4"):
         plan_of(text, dims={"in0_0": "1:4"})
+
+
+def test_a_slice_past_a_fixed_size_keeps_its_released_code():
+    text = """func.func @main(%x: tensor<?xf32>) -> tensor<6xf32> {
+      %y = stablehlo.slice %x [0:6] : (tensor<?xf32>) -> tensor<6xf32>
+      return %y : tensor<6xf32> }"""
+    with pytest.raises(InvalidModuleError, match="Change its bounds from 4 to 6"):
+        plan_of(text, dims={"in0_0": "4"})
+
+
+N = variable("n", 1, 2**31 - 1)
+
+
+@pytest.mark.parametrize(
+    ("tests", "least"),
+    [
+        ([at_least(N, 1_234_567_891)], 1_234_567_891),
+        ([equal(N * N, 40_001**2)], 40_001),
+        ([equal(N % 4096), equal(N % 1000), at_least(N, 10**9)], 1_000_448_000),
+    ],
+)
+def test_a_few_tries_find_a_size_anywhere_in_the_widest_range(tests, least):
+    tried = worth_trying("n", Interval(1, 2**31 - 1), tests, {"n": 5}, 5)
+    assert len(tried) < 20_000
+    for test in tests:
+        tried = tried[holds(test, {"n": tried})]
+    assert tried[0] == least

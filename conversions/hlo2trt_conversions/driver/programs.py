@@ -41,10 +41,9 @@ def _optimised(source: Source, measure: Measure | None) -> Program:
         raise InvalidModuleError(f"The function {source.module.entry} returns nothing.")
     try:
         program = optimise(source.module, source.options, source.limits, measure=measure)
-    except InvalidBoundsError as error:
-        if (
-            not source.needs_runner or len(source.profiles) > 1
-        ):  # whose bounds name their own entries
+    except (InvalidBoundsError, InvalidModuleError) as error:
+        # The bounds of several profiles name their own entries.
+        if not source.needs_runner or len(source.profiles) > 1:
             raise
         raise error.about(f"Entry {source.side.entries[0]}") from None
     require_foldable(program.graph.body, source.limits)

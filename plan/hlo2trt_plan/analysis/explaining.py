@@ -7,6 +7,7 @@ The module is therefore lowered again with far wider bounds, for all that it req
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 from hlo2trt.errors import Cause, Error, InvalidBoundsError, InvalidModuleError
 from hlo2trt.options import Options, Range
@@ -22,6 +23,7 @@ from hlo2trt_plan.sizes.intervals import Interval
 _EXAMPLE = Range(min=1, opt=8, max=32)
 _REACHES = 2**13, 2**8, 0
 """Tried in turn, since a product of wide sizes may not fit the module's own integers."""
+_MOST_BESIDE = 4
 _ADJECTIVES = {"min": "smallest", "opt": "usual", "max": "largest"}
 
 
@@ -42,7 +44,8 @@ def explaining(
                 break
         if isinstance(error, UnmetError):
             probe.check(error.requirement)
-        raise probe.explanation() or error from None
+        kind = InvalidModuleError if isinstance(error, InvalidModuleError) else InvalidBoundsError
+        raise probe.explanation(kind) or error from None
 
 
 class _Probe(InputBounds):
@@ -78,7 +81,8 @@ class _Probe(InputBounds):
         if names_in(requirement.test) <= self.sizes.keys():
             self._requirements.append(requirement)
 
-    def explanation(self) -> Error | None:
+    def explanation(self, kind: type[Error]) -> Error | None:
+        """`kind` is that of the error which it replaces, since callers rely on its code."""
         causes: list[Cause] = []
         examples = []
         for title, profile in zip(self.titles, self.profiles):
@@ -87,8 +91,8 @@ class _Probe(InputBounds):
             examples.append(fitting)
         if self._missing:
             lacking = [Cause(message=self.lack(name)) for name in self._missing]
-            return InvalidBoundsError.because(*lacking, *causes, advice=self._paste(examples[0]))
-        return InvalidBoundsError.because(*causes) if causes else None
+            return kind.because(*lacking, *causes, advice=self._paste(examples[0]))
+        return kind.because(*causes) if causes else None
 
     def _repaired(self, profile: Mapping[str, Range]) -> tuple[list[Cause], dict[str, Range]]:
         """What is wrong with it, and bounds of every variable that will do."""
@@ -139,7 +143,8 @@ class _Probe(InputBounds):
     def _cause(self, name: str, misfit: Misfit, old: Range, new: Range) -> Cause:
         kind = "value" if self.sizes[name].axis is None else "size"
         given = kind if old.min == old.max else f"{_ADJECTIVES[misfit.point]} {kind}"
-        others = " and ".join(f"{self.place(x)} is {size}" for x, size in misfit.beside.items())
+        told = [f"{self.place(x)} is {n}" for x, n in islice(misfit.beside.items(), _MOST_BESIDE)]
+        others = " and ".join(told) + ", and so on" * (len(misfit.beside) > _MOST_BESIDE)
         needs = f"{misfit.requirement.subject} needs it to be {misfit.needed}"
         message = (
             f"{self.subject(name)} has the {given} {getattr(old, misfit.point)}, but {needs}"

@@ -1,5 +1,6 @@
 """The nearest sizes that a module takes, and in plain words why the given ones will not do."""
 
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,13 +8,12 @@ import numpy as np
 
 from hlo2trt.options import Range
 from hlo2trt_plan.analysis.equalities import Requirement
+from hlo2trt_plan.analysis.searching import holds, worth_trying
 from hlo2trt_plan.graph.types import Array
 from hlo2trt_plan.sizes.expressions import names_in
-from hlo2trt_plan.sizes.extremes import evaluate
 from hlo2trt_plan.sizes.intervals import Interval
 
-_MOST_TRIED, _NEARBY = 2**21, 2**12
-_MOST_LISTED = 6
+_MOST_SUSPECTS, _MOST_LISTED = 8, 6
 
 
 @dataclass(frozen=True)
@@ -55,65 +55,74 @@ class Repair:
         return None
 
     def _meet_at(self, point: str, requirements: Sequence[Requirement]) -> Requirement | None:
-        sizes = self._sizes[point]
-        for _ in range(2 * len(sizes) + 2):
-            broken = next((x for x in requirements if not evaluate(x.test, sizes)), None)
-            if not broken or not (
-                self._change_one(point, broken, requirements)
-                or self._change_one(point, broken, [broken])
-                or self._take_usual(point, broken)
-            ):
-                break
-        return broken
+        sizes, about = self._sizes[point], defaultdict[str, dict[int, Requirement]](dict)
+        for index, each in enumerate(requirements):
+            for name in names_in(each.test):
+                about[name][index] = each
+        unchecked, changes_left = {*range(len(requirements))}, 2 * len(sizes) + 2
+        while unchecked:
+            unchecked.remove(index := min(unchecked))
+            broken: Requirement = requirements[index]
+            if holds(broken.test, sizes):
+                continue
+            names = [name for name in sizes if index in about[name]]
+            changed = changes_left and (
+                self._change_one(point, broken, names, about)
+                or self._change_one(point, broken, names, {x: {index: broken} for x in names})
+                or self._take_usual(point, broken, names)
+            )
+            if not changed:
+                return broken
+            unchecked.update(*(about[name] for name in changed))
+            changes_left -= 1
+        return None
 
-    def _change_one(self, point: str, broken: Requirement, kept: Sequence[Requirement]) -> bool:
+    def _change_one(
+        self,
+        point: str,
+        broken: Requirement,
+        names: Sequence[str],
+        kept: Mapping[str, Mapping[int, Requirement]],
+    ) -> list[str]:
+        """Gives the one that was changed, if any can be so that its `kept` requirements hold."""
         sizes, usual = self._sizes[point], self._sizes["opt"]
-        names, choices = [name for name in sizes if name in names_in(broken.test)], []
-        for name in reversed(names):
-            tried = self._tried(name, sizes[name])
-            holds = np.ones(len(tried), bool)
-            for each in (x for x in kept if name in names_in(x.test)):
-                holds &= evaluate(each.test, {**sizes, name: tried}) != 0
+        for name in self._suspects(point, names):
+            tests = [each.test for each in kept[name].values()]
+            tried = worth_trying(name, self._reach[name], tests, sizes, usual[name])
+            fits = np.all([holds(test, {**sizes, name: tried}) for test in tests], axis=0)
             in_order = {"min": tried <= usual[name], "max": tried >= usual[name]}.get(point, True)
-            if len(allowed := tried[holds & in_order]):
+            if len(allowed := tried[fits & in_order]):
+                beside = {other: sizes[other] for other in names if other != name}
+                misfit = Misfit(point, sizes[name], _in_words(tried[fits], tried), beside, broken)
+                self.misfits.setdefault(name, misfit)
                 allowed = allowed if point == "max" else allowed[::-1]  # a tie goes inward
-                nearest = int(allowed[np.abs(allowed - sizes[name]).argmin()])
-                choices.append((name, nearest, _in_words(tried[holds], tried)))
-        if not choices:
-            return False
-        name, nearest, needed = min(choices, key=lambda choice: choice[0] not in self._guessed)
-        beside = {other: sizes[other] for other in names if other != name}
-        self.misfits.setdefault(name, Misfit(point, sizes[name], needed, beside, broken))
-        sizes[name] = nearest
-        return True
+                sizes[name] = int(allowed[np.abs(allowed - sizes[name]).argmin()])
+                return [name]
+        return []
 
-    def _take_usual(self, point: str, broken: Requirement) -> bool:
+    def _suspects(self, point: str, names: Sequence[str]) -> list[str]:
+        """Guessed ones first, then the later. Of many, only those furthest from the usual."""
+        sizes, usual, guessed = self._sizes[point], self._sizes["opt"], self._guessed
+        ranked = sorted(names, key=lambda x: (x in guessed, abs(sizes[x] - usual[x]), sizes[x]))
+        return sorted(ranked[-_MOST_SUSPECTS:], key=lambda x: (x in guessed, names.index(x)))[::-1]
+
+    def _take_usual(self, point: str, broken: Requirement, names: Sequence[str]) -> list[str]:
         """For sizes that can only change together."""
         sizes, usual = self._sizes[point], self._sizes["opt"]
-        names = [name for name in sizes if name in names_in(broken.test)]
         changed = [name for name in names if sizes[name] != usual[name]]
         for name in changed:
             beside = {other: usual[other] for other in names if other != name}
             misfit = Misfit(point, sizes[name], str(usual[name]), beside, broken)
             self.misfits.setdefault(name, misfit)
             sizes[name] = usual[name]
-        return bool(changed)
-
-    def _tried(self, name: str, size: int) -> Array:
-        reach = self._reach[name]
-        centre = min(max(size, reach.lo), reach.hi)
-        spans = (
-            Interval(at - by, at + by) & reach for at, by in ((0, _MOST_TRIED), (centre, _NEARBY))
-        )
-        return np.union1d(*(np.arange(span.lo, span.hi + 1) for span in spans))
+        return changed
 
 
 def _in_words(allowed: Array, tried: Array) -> str:
     """Both are in order."""
     first, last = int(allowed[0]), int(allowed[-1])
-    steps = np.diff(allowed[np.abs(allowed) <= _MOST_TRIED])
-    step = int(steps[0]) if len(steps) else 0
-    if len(allowed) < 3 or (steps != step).any():
+    step, between = int(np.gcd.reduce(allowed - first)), tried[(first <= tried) & (tried <= last)]
+    if len(allowed) < 3 or ((between - first) % step == 0).sum() > len(allowed):
         *some, final = map(str, allowed[:_MOST_LISTED])
         listed = f"{', '.join(some)} or {final}" if some else final
         return listed if len(allowed) <= _MOST_LISTED else f"one such as {listed}"
