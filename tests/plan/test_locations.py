@@ -11,6 +11,8 @@ from jaxlib.mlir import ir
 
 from hlo2trt.errors import UnsupportedError
 from hlo2trt_conversions.driver import compiler
+from hlo2trt_plan.pipeline import optimise
+from hlo2trt_plan.precision.keeping import names_op
 from tests.harness import export, normal, plan_of, read
 
 SITE = "/usr/lib/python3.12/site-packages"
@@ -160,3 +162,24 @@ def test_an_argument_keeps_the_name_in_its_location():
       %x: tensor<4xf32> loc("pixels")
     ) -> tensor<4xf32> { return %x : tensor<4xf32> }"""
     assert read(text).module.argument_name(0) == "pixels"
+
+
+FLAX = f'"{SITE}/flax/linen/linear.py":276:1'
+LAYERED = f'callsite({OF_JAX} at callsite({FLAX} at callsite("model.py":20:1 at "main.py":3:1)))'
+
+
+@pytest.mark.parametrize(
+    ("location", "entry", "matches"),
+    [
+        *((LAYERED, entry, True) for entry in ("model.py:20", "linear.py:276", "fft.py:90")),
+        *((LAYERED, entry, False) for entry in ("model.py:21", "main.py:3")),
+        (FLAX, "model.py:10", True),
+        (OF_JAX, "fft.py:90", True),
+        (f'fused[{OF_JAX}, "layers.py":5:1]', "fft.py:90", True),
+        ("", "m.mlir:7", True),
+    ],
+)
+def test_options_name_an_op_by_the_users_line_or_by_its_own(location, entry, matches):
+    source = read(twice(location))
+    first, *_ = optimise(source.module, source.options, source.limits).graph.body.ops
+    assert names_op(entry, first) == matches

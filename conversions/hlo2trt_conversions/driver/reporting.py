@@ -4,6 +4,7 @@ import importlib.metadata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from hlo2trt.errors import Cause
 from hlo2trt.manifest import Manifest, Segment, State, StateUse, Target
 from hlo2trt.report import Plan, PlannedOp, PlannedSegment, Reason
 from hlo2trt.version import __version__
@@ -131,8 +132,8 @@ def report(source: Source, planned: Planned, described: Manifest) -> Plan:
         profiles=described.profiles,
         assertions=described.assertions,
         segments=segments,
-        departures=[origin.cause(message) for origin, message in planned.departures],
-        notes=[origin.cause(message) for origin, message in graph.notes | planned.notes],
+        departures=_causes(planned.departures),
+        notes=_causes(graph.notes | planned.notes),
         module=as_text(graph.body, source.module.entry, planned.program.argument_names),
         warnings=source.side.warnings
         + planned.program.warnings
@@ -164,6 +165,11 @@ def _inside(op: Op) -> Iterator[Op]:
     for region in op.regions if op.is_a(o.While, o.Case) else ():
         for inner in region.ops:
             yield from (inner, *_inside(inner))
+
+
+def _causes(told: Iterable[tuple[Origin, str]]) -> list[Cause]:
+    """Origins that differ only in what a cause does not show are told once."""
+    return [*{(at.op, at.place, message): at.cause(message) for at, message in told}.values()]
 
 
 def _named(op: Op, origin: Origin) -> PlannedOp:

@@ -42,6 +42,8 @@ class Origin(NamedTuple):
     """Innermost first."""
     target: str | None = None
     """Of the custom call or composite that it is, or is part of."""
+    stated: Place | None = None
+    """The first place in the op's own location, even where a more telling one is shown."""
 
     @property
     def place(self) -> Place:
@@ -66,12 +68,12 @@ class Origin(NamedTuple):
         """As it is when `caller` calls or holds it. JAX gives its own functions' ops no lines."""
         target = self.target or caller.target
         if caller.whose < self.whose:
-            return Origin(self.op, *caller.place, caller.whose, caller.callers, target)
+            return caller._replace(op=self.op, target=target, stated=self.stated)
         callers = self.callers
         if caller.whose == self.whose:
             places = dict.fromkeys((self.place, *callers, caller.place, *caller.callers))
             callers = (*places,)[1 : _MOST_CALLERS + 1]
-        return Origin(self.op, *self.place, self.whose, callers, target)
+        return self._replace(callers=callers, target=target)
 
     def cause(self, message: str) -> Cause:
         return Cause(message=message, op=self.op, **self.place._asdict())

@@ -77,7 +77,7 @@ class Lowering:
         (callers := self._callers[region]).add(caller.place)
         for op in written(region):
             # Older JAX gives the ops of its own functions the line of whichever call came first.
-            own = Origin(op.name, target=op.origin.target)
+            own = Origin(op.name, target=op.origin.target, stated=op.origin.stated)
             own = own if op.origin.line and op.origin.place in callers else op.origin
             builder.origin = self._origin or own.inside(caller)
             self._bind(op.results, self._lower(op, [self.values[x] for x in op.operands]))

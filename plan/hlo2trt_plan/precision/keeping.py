@@ -42,8 +42,9 @@ class Keeping:
 
 
 def entry_for(op: Op) -> str:
-    """What names it in `keep_fp32`: its line, if it has one."""
-    file, line = _parts(op.origin.file or "")[-1:], op.origin.line
+    """What names it in `keep_fp32`: the user's own line, if it has one."""
+    own = op.origin.own
+    file, line = _parts(own.file or "")[-1:], own.line
     return f"{file[0]}:{line}" if file and line else (op.origin.op or op.name).partition(".")[2]
 
 
@@ -54,8 +55,9 @@ def names_op(entry: str, op: Op) -> bool:
         return any(entry in (name, name.partition(".")[2]) for name in names)
     path, first, last = _parts(lines[1]), int(lines[2]), int(lines[3] or lines[2])
     return any(
-        _parts(origin.file or "")[-len(path) :] == path and first <= (origin.line or 0) <= last
+        _parts(place.file or "")[-len(path) :] == path and first <= (place.line or 0) <= last
         for origin in origins
+        for place in (origin.own.place, origin.place, origin.stated or origin.place)
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from hlo2trt_plan.graph.origin import Origin, Whose
+from hlo2trt_plan.graph.origin import Origin, Place, Whose
 
 _DEEPEST = 100
 _OF_JAX = re.compile(
@@ -38,14 +38,16 @@ class Locations:
         if isinstance(location, ir.CallSiteLoc) and depth < _DEEPEST:
             return self.origin(location.callee, depth).inside(self.origin(location.caller, depth))
         if isinstance(location, ir.FusedLoc) and location.locations and depth < _DEEPEST:
-            return min((self.origin(x, depth) for x in location.locations), key=lambda x: x.whose)
+            fused = [self.origin(x, depth) for x in location.locations]
+            return min(fused, key=lambda x: x.whose)._replace(stated=fused[0].stated)
         return Origin(file=self._name)
 
     def _at(self, file: str, line: int, column: int) -> Origin:
         whose = Whose.JAX if _OF_JAX.search(file.replace("\\", "/")) else Whose.PROGRAM
         if file in self._paths:
             file, whose = self._name, Whose.MODULE
-        return Origin(None, file, line or None, column or None, whose if line else Whose.NOBODY)
+        place = Place(file, line or None, column or None)
+        return Origin(None, *place, whose if line else Whose.NOBODY, stated=place)
 
 
 def without_empty(text: str) -> str:

@@ -91,7 +91,7 @@ def first_departure(found: Sequence[Step], rtol: float) -> Cause | None:
     for step in found:
         right = figures.close(step.got, step.want, None if is_whole(step.got.dtype) else rtol)
         if fault := figures.first_miss("its result", step.got, step.want, right):
-            origin = step.op.origin
+            origin = step.op.origin.own
             return origin.cause(f"{origin.op} is the first to differ from XLA: {fault}")
     return None
 
