@@ -2,8 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
+from hlo2trt_conversions.driver.checking.checker import Checker
 from tests.conversions.checking.checks import check_of, checks_of
 from tests.harness import HALF, as_text, normal
 
@@ -60,3 +62,42 @@ def test_the_module_s_own_f16_is_told_though_it_passes_but_a_pole_is_no_overflow
     assert (check.verdict, check.first_overflow.op) == ("passed", "stablehlo.multiply")
     assert "Export the model in bf16" in check.advice
     assert not check_of(as_text(jnp.log, x), {"in0": x * (x > 0)}).first_overflow
+
+
+SQUARE, LARGE = "tensor<8x8xf32>", {"in0": np.full((8, 8), 300, np.float32)}
+DENSE = f"""func.func @main(%x: {SQUARE}) -> {SQUARE} {{
+  %y = stablehlo.dot %x, %x : ({SQUARE}, {SQUARE}) -> {SQUARE}
+    loc(callsite("/v/site-packages/flax/linen/linear.py":276:1 at "/u/model.py":20:1))
+  return %y : {SQUARE} }}"""
+
+
+def test_an_op_of_a_package_is_told_and_kept_by_the_users_own_line():
+    check = check_of(DENSE, LARGE, precision="fp16")
+    assert (check.first_overflow.line, check.first_departure.line) == (20, 20)
+    assert check.remedies[0] == {"keep_fp32": ["model.py:20"]}
+
+
+def leave_undecided(monkeypatch, is_undecided):
+    """Those checks end as they do when the reference is too noisy to judge by."""
+    differs = Checker._differs
+
+    def judged(self, check, *rest):
+        found = differs(self, check, *rest)
+        if undecided := is_undecided(self._source.options, check):
+            check.verdict = "inconclusive"
+        return found and not undecided
+
+    monkeypatch.setattr(Checker, "_differs", judged)
+
+
+def test_a_change_that_leaves_the_sample_undecided_is_no_remedy(monkeypatch):
+    leave_undecided(monkeypatch, lambda options, check: options.precision == "bf16")
+    assert check_of(DENSE, LARGE, precision="fp16").remedies == [{"keep_fp32": ["model.py:20"]}]
+
+
+def test_a_look_for_an_overflow_does_not_stand_for_an_explanation(monkeypatch):
+    leave_undecided(monkeypatch, lambda options, check: check.sample == 0)
+    monkeypatch.setattr(Checker, "_excuse", lambda *_: "It is excused.")
+    undecided, excused = checks_of(DENSE, LARGE, LARGE, precision="fp16")
+    assert (undecided.verdict, excused.verdict) == ("inconclusive",) * 2
+    assert undecided.first_overflow and excused.first_departure

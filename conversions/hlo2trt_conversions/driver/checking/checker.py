@@ -77,7 +77,7 @@ class Checker:
         self._judges: dict[int, Judge] = {}
         self._of_network: dict[int, Check] = {}
         """By sample, whatever the engines then gave."""
-        self._explained: set[tuple[Verdict, bool]] = set()
+        self._explained: set[tuple[Verdict, bool, bool]] = set()
         self._remedies = remedies.Remedies(source.options)
         self._remedied: list[Check] = []
 
@@ -231,11 +231,12 @@ class Checker:
         With no judge, it looks only for an overflow.
         """
         is_infinite = check.max_abs_error == np.inf
-        if (kind := (check.verdict, is_infinite)) in self._explained:
+        kind = check.verdict, is_infinite
+        if self._explained & {(*kind, True), (*kind, bool(judge))}:
             if judge and self._remedied:
                 self._advise(check, case)
             return
-        self._explained.add(kind)
+        self._explained.add((*kind, bool(judge)))
         steps = self._steps({}, case)
         if judge:
             check.first_departure = blame.first_departure(steps, fixed_rtol(self._half))
@@ -249,7 +250,7 @@ class Checker:
             elif found.is_the_network_s and self._uses_f16:
                 activations = self._source.options.activations
                 self._advise(check, case, blame.too_large_for_f16(steps, activations))
-        if judge and self._planned.program.is_narrowed and self._passes(_IN_F64, case, only=True):
+        if judge and self._planned.program.is_narrowed and self._passes(_IN_F64, case):
             check.detail = f"{check.detail} {_NARROWING}"
 
     def _advise(self, check: Check, case: Case, places: list[str] | None = None) -> None:
@@ -267,7 +268,7 @@ class Checker:
                 return places
             return blame.too_large_for_f16(self._steps(change, case), options.activations)
 
-        self._remedies.add(partial(self._passes, case=case), search)
+        self._remedies.add(partial(self._passes, case=case, before=check.verdict), search)
         self._remedied += [check] * (places is not None)
         found = self._remedies.found
         advice = f"Set {remedies.in_words(found, options)}. {_TRIED}" if found else _NO_REMEDY
@@ -280,8 +281,8 @@ class Checker:
     def _changed(self, change: remedies.Change) -> Source:
         return replace(self._source, options=self._source.options.model_copy(update=change))
 
-    def _passes(self, change: remedies.Change, case: Case, *, only: bool = False) -> bool:
-        """Whether the sample would fail no build with those options; with `only`, pass it."""
+    def _passes(self, change: remedies.Change, case: Case, before: Verdict = "failed") -> bool:
+        """With those options. A sample that had not failed `before` only must not do so now."""
         source, check = self._changed(change), Check(sample=0, status="ran", checked="network")
         check.reference = "sample" if case.expected else "xla"
         with suppress(Error):
@@ -291,7 +292,7 @@ class Checker:
             outputs = dict(zip(program.output_names, simulated(source, planned)(**case.inputs)))
             other = Checker(self._session, source, planned, references=self._references)
             other._differs(check, other._judge(case.inputs, case.expected), case.sample, outputs)
-            return check.verdict == "passed" or not (only or check.verdict == "failed")
+            return check.verdict == "passed" or "failed" not in (before, check.verdict)
         return False
 
 
