@@ -161,3 +161,26 @@ def test_each_entry_has_its_own_and_the_module_s_bounds_are_enough():
     inputs = compiler.signature(read(text, entries={"main": {}, "free": {}}))
     assert [(x.entry, x.decides_shapes) for x in inputs] == [("main", False), ("free", True)]
     assert "decides_shapes" not in inputs[0].model_dump()
+
+
+def odd_ops():
+    """They have the names or the attributes of known ops, but nothing else of theirs."""
+    one = f"({ONE}) -> {ONE}"
+    names = "add while if reduce slice concatenate real_dynamic_slice assuming dynamic_top_k call"
+    for name in names.split():
+        yield f"stablehlo.custom_call @stablehlo.{name}(%a) : {one}"
+        yield f'"other.{name}"(%a) : {one}'
+    yield f'"shape.while"(%a) : {one}'
+    for value in ("dense<[1, 2, 3]> : tensor<3xi32>", "[[1], {a = 2}]", '"second"', "7"):
+        for key in ("value", "callee", "decomposition", "indices_of_shape_operands"):
+            yield f"stablehlo.custom_call @odd() {{{key} = {value}}} : () -> {ONE}"
+            yield f"stablehlo.custom_call @odd(%a) {{{key} = {value}}} : {one}"
+        yield f'"stablehlo.abs"(%a) {{call_target_name = {value}}} : {one}'
+
+
+def test_ops_that_only_look_like_known_ones_are_passed_over():
+    body = "".join(
+        f"%odd{k} = {op}\n %sum{k} = stablehlo.add %odd{k}, %a : {ONE}\n"
+        for k, op in enumerate(odd_ops())
+    )
+    assert deciding(module(f"{body} %y = {IOTA.replace('%size', '%b')}")) == ["in1"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from hlo2trt_plan.analysis import elements
 from hlo2trt_plan.graph.module import Module, Written, written
-from hlo2trt_plan.graph.ssa import Region, Value
+from hlo2trt_plan.graph.ssa import Op, Region, Value
 from hlo2trt_plan.graph.types import BOOL, UNKNOWN, Array, is_integer
 from hlo2trt_plan.limits import Limits
 from hlo2trt_plan.sizes.expressions import Dim, static, symbols, variable
@@ -48,6 +48,14 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 _COPIES = {"convert", "index_cast", "extsi", "trunci", "cast", "reshape", "from_elements"}
 _GROWING = {"concatenate", "pad", "dynamic_pad"}
 _LONGEST_FORMULA = 200
+_VERIFIED = {"stablehlo", "chlo", "func", "arith", "tensor", "sdy"}
+"""Dialects whose ops the parser has found to be well formed."""
+_OF_SHAPE = {f"shape.{x}" for x in ("shape_of", "dim", "get_extent", "assuming", "const_size")}
+"""That dialect admits ops that it does not know."""
+_AS_CUSTOM_CALLS = {
+    f"stablehlo.dynamic_{name}"
+    for name in ("top_k", "approx_top_k", "reduce_window", "rng_bit_generator")
+}
 
 
 def deciding_inputs(module: Module, limits: Limits = Limits()) -> Inputs:
@@ -80,7 +88,7 @@ class _Flow:
 
     def of(self, value: Value) -> Array:
         if value not in self.known:
-            constant: Any = value.op.attrs.get("value") if isinstance(value.op, Written) else None
+            constant: Any = _attribute(value.op, "value", "constant", "const_size")
             is_number = isinstance(constant, int | np.ndarray) and is_integer(value.dtype)
             self.known[value] = (
                 np.broadcast_to(constant, _shape(value)).astype(object)
@@ -115,8 +123,8 @@ class _Flow:
             self.known[value] = found if fits else self.unknown(value, self.inputs([found]))
 
     def _results(self, module: Module, op: Written) -> Sequence[Array]:
-        name, target = _name(op), op.attrs.get("call_target_name", "")
-        callee = op.attrs.get("callee") or op.attrs.get("decomposition", "")
+        name, target = _name(op), _attribute(op, "call_target_name", "custom_call")
+        callee = _attribute(op, "callee", "call") or _attribute(op, "decomposition", "composite")
         if isinstance(definition := module.custom_calls.get(target, [None])[0], Module):
             module, callee = definition, definition.entry
         if callee in module.functions:
@@ -140,7 +148,9 @@ class _Flow:
         name, is_dynamic = _name(op), any(UNKNOWN in x.shape for x in op.results)
         if name in _ONLY_IF_DYNAMIC and not is_dynamic:
             return frozenset()
-        shaping = np.ravel(op.attrs.get("indices_of_shape_operands", [])).tolist()
+        listed = _attribute(op, "indices_of_shape_operands", "custom_call")
+        listed = listed.ravel().tolist() if isinstance(listed, np.ndarray) else listed
+        shaping = [x for x in listed if isinstance(x, int)] if isinstance(listed, Sequence) else []
         sizes = [x for position, x in enumerate(op.operands) if position in shaping]
         found = self.inputs_of([*sizes, *op.operands[_SIZES.get(name, _NONE)]])
         if name == "real_dynamic_slice":
@@ -203,9 +213,15 @@ class _Flow:
 
 
 def _name(op: Written) -> str:
-    """Without its dialect. Some of StableHLO's ops are spelled as custom calls."""
-    target = str(op.attrs.get("call_target_name", ""))
-    return (target if target.startswith("stablehlo.") else op.name).rpartition(".")[2]
+    """Without its dialect; empty if its name says nothing of its operands and regions."""
+    is_spelled_so = op.name == "stablehlo.custom_call" and op.origin.target in _AS_CUSTOM_CALLS
+    dialect, _, name = (str(op.origin.target) if is_spelled_so else op.name).partition(".")
+    return name if dialect in _VERIFIED or op.name in _OF_SHAPE else ""
+
+
+def _attribute(op: Op | None, key: str, *owners: str) -> Any:
+    """On other ops than its `owners`, an attribute of that name may hold anything."""
+    return op.attrs.get(key) if isinstance(op, Written) and _name(op) in owners else None
 
 
 def _is_small(value: Value) -> bool:
