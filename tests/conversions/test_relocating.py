@@ -3,7 +3,7 @@
 import pytest
 
 from hlo2trt_conversions.driver import building, compiler
-from hlo2trt_conversions.driver.transcripts import NotReusableError
+from hlo2trt_conversions.driver.transcripts import NotReusableError, Transcript
 from tests.harness import read
 
 SQUARE = "tensor<8x8xf32>"
@@ -54,10 +54,17 @@ def test_it_tells_what_a_build_would_without_the_builder(folders, tmp_path, monk
     checks = compiler.relocate(read(new, **options), relocated, transcript, first.checks)
     assert (told(relocated), checks) == (told(built), expected.checks)
     assert told(relocated) != told(earlier)
+    assert {path.name for path in relocated.iterdir()} == told(relocated).keys()
 
 
-def test_the_answers_for_another_network_are_not_taken(folders, tmp_path):
-    transcript = tmp_path / "transcript.json"
-    compiler.compile(read(module("a.py", [1, 2, 3])), folders[0], transcript=transcript)
-    with pytest.raises(NotReusableError):
-        compiler.relocate(read(module("a.py", [1, 2, 3], "sine")), folders[2], transcript, [])
+def test_only_all_the_answers_for_the_very_same_networks_are_taken(folders, tmp_path):
+    text, transcript = module("a.py", [1, 2, 3]), tmp_path / "transcript.json"
+    compiler.compile(read(text), folders[0], transcript=transcript)
+    for change in (("tanh", "sine"), ("f32", "f16"), ("8x8", "4x4")):
+        with pytest.raises(NotReusableError, match="change a network"):
+            compiler.relocate(read(text.replace(*change)), folders[2], transcript, [])
+
+    answers = Transcript.model_validate_json(transcript.read_text()).answers
+    transcript.write_text(Transcript(answers=answers * 2).model_dump_json())
+    with pytest.raises(NotReusableError, match="more networks"):
+        compiler.relocate(read(text), folders[2], transcript, [])

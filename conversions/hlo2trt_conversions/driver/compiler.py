@@ -32,8 +32,8 @@ from hlo2trt_conversions.driver import (
     planning,
     programs,
     recording,
-    remedies,
     reporting,
+    split_advice,
     targets,
 )
 from hlo2trt_conversions.driver.digests import fingerprint
@@ -171,12 +171,12 @@ def compile(
     if single_engine and source.needs_runner:
         raise UnsupportedError(
             "Entries, state and weights outside the engine need a manifest, so the result is no "
-            f"bare engine. {remedies.ASK_FOR_A_BUNDLE}"
+            f"bare engine. {split_advice.ASK_FOR_A_BUNDLE}"
         )
     if single_engine and options.verifiable:
         raise InvalidOptionsError(
             "verifiable stores samples beside the engine, so the result is no bare engine. "
-            f"{remedies.ASK_FOR_A_BUNDLE}"
+            f"{split_advice.ASK_FOR_A_BUNDLE}"
         )
     if options.uses_plugins and (samples or options.simulatable or checking.is_asked_for(options)):
         raise InvalidOptionsError(
@@ -225,8 +225,8 @@ def relocate(
 ) -> list[Check]:
     """Tells of an earlier build of the same graph in this source's locations, building no engine.
 
-    Writes plan.json and the kernels, and gives the checks. The other files in `folder` are of no
-    use. Raises `NotReusableError` if only a build will do.
+    Gives the checks, and leaves in `folder` only the files that replace the earlier build's.
+    Raises `NotReusableError` if only a build will do.
     """
 
     def unless_building(stage: str) -> None:
@@ -242,13 +242,15 @@ def relocate(
     measures = quantizing.measures
     found, store = programs.prepared(source, measures, quantizing)
     builder = Replaying(Transcript.model_validate_json(transcript.read_bytes()))
-    built = _build(sources, found, folder, False, unless_building, builder)
-    manifest = bundling.joined_manifest([each.manifest for each in built])
-    _write_reports(sources, built, manifest, store, folder)
-    if not must_check:
-        return checks
-    on_stage("check")
-    again = _check(sources, built, measures, loaders, manifest, folder)
+    with tempfile.TemporaryDirectory(dir=folder) as unwanted:
+        built = _build(sources, found, Path(unwanted), False, unless_building, builder)
+        builder.require_all_used()
+        manifest = bundling.joined_manifest([each.manifest for each in built])
+        _write_reports(sources, built, manifest, store, folder)
+        if not must_check:
+            return checks
+        on_stage("check")
+        again = _check(sources, built, measures, loaders, manifest, Path(unwanted))
     if [each.verdict for each in again] != [each.verdict for each in checks]:
         raise NotReusableError("Its checks now give other verdicts than its manifest records.")
     return again

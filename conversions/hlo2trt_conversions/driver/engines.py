@@ -10,7 +10,7 @@ from hlo2trt.errors import BuilderError, TargetUnavailableError
 from hlo2trt.manifest import Manifest
 from hlo2trt.options import Options
 from hlo2trt.report import Plan
-from hlo2trt_conversions.driver import bundling, planning, reasons, remedies, reporting, targets
+from hlo2trt_conversions.driver import bundling, planning, reasons, reporting, split_advice, targets
 from hlo2trt_conversions.driver.conversion import Conversion, has_definition
 from hlo2trt_conversions.driver.planning import Planned
 from hlo2trt_conversions.driver.source import Source
@@ -82,7 +82,9 @@ def build_program(
             rejected[op] = lack or reason
             lacks |= {lack: None} if lack else {}
         else:
-            advice = remedies.to_allow_a_split(options, single_engine, needs_xla=not op.is_a(o.Cut))
+            advice = split_advice.to_allow_a_split(
+                options, single_engine, needs_xla=not op.is_a(o.Cut)
+            )
             raise (TargetUnavailableError if lack else BuilderError).because(cause, advice=advice)
         log.warning("%s Planning again.", cause)
 

@@ -7,7 +7,7 @@ from functools import partial
 from hlo2trt.errors import UnsupportedError
 from hlo2trt.options import Options
 from hlo2trt.report import Reason
-from hlo2trt_conversions.driver import reasons, remedies
+from hlo2trt_conversions.driver import reasons, split_advice
 from hlo2trt_conversions.driver.conversion import Conversion
 from hlo2trt_conversions.driver.reasons import FORCED, Refused
 from hlo2trt_conversions.network.backends import Backend
@@ -118,7 +118,7 @@ def _plan(
         in_xla = {op: refused.get(op) or Refused(why) for op, why in placed.items()}
         explained = [*reasons.of_segments(graph, segments, in_xla, rejected_cuts)]
         if single_engine and len(segments) > 1:
-            advice = remedies.to_allow_a_split(options, single_engine, needs_xla=False)
+            advice = split_advice.to_allow_a_split(options, single_engine, needs_xla=False)
             raise UnsupportedError.because(*(x for own in explained for x in own), advice=advice)
         conversions = {i: convert(s) for i, s in enumerate(segments) if not s.in_fallback}
         late = {op: reason for each in conversions.values() for op, reason in each.run().items()}
@@ -164,9 +164,9 @@ def _check_allowed(
                 reasons.of_op(op, why), advice="XLA cannot run a plugin."
             )
     if refused and (single_engine or not options.fallback):
-        advice = [remedies.to_allow_a_split(options, single_engine)]
+        advice = [split_advice.to_allow_a_split(options, single_engine)]
         if any(each.why == FORCED for each in refused.values()):
-            advice.append(remedies.STOP_FORCING)
+            advice.append(split_advice.STOP_FORCING)
         if (Origin(), USE_PAIRS) in program.graph.notes:
             advice.insert(0, USE_PAIRS)
         causes = reasons.of_refusals(program.graph.body.ops, refused)

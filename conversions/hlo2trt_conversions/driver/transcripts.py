@@ -21,7 +21,7 @@ from hlo2trt_plan.graph.ssa import Op
 
 class Answer(BaseModel):
     network: str
-    """A digest of the names of its layers."""
+    """A digest of its layers: their names, their kinds and the types of their outputs."""
     listing: str = ""
     activation_bytes: int | None = None
     rejection: str | None = None
@@ -82,11 +82,19 @@ class Replaying:
             raise NotReusableError("The earlier build blamed no op for a rejection.")
         return part.segment.ops[self._last.blamed]
 
+    def require_all_used(self) -> None:
+        if next(self._answers, None):
+            raise NotReusableError("The earlier build had more networks.")
+
 
 Builder = Asking | Replaying
 
 
 def _digest(part: Conversion) -> str:
-    network = part.net.definition
-    names = [network.get_layer(index).name for index in range(network.num_layers)]
-    return hashlib.sha256(ascii(names).encode()).hexdigest()
+    """Locations can change types: ops that share one with a complex op stay f32."""
+    network, digest = part.net.definition, hashlib.sha256()
+    for index in range(network.num_layers):
+        layer = network.get_layer(index)
+        outputs = [(x.dtype.name, x.shape) for x in map(layer.get_output, range(layer.num_outputs))]
+        digest.update(ascii((layer.name, part.net.layer_type(index).name, outputs)).encode())
+    return digest.hexdigest()

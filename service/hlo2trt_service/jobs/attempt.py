@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -66,10 +65,6 @@ def _afresh(task: Task, folder: str) -> Task:
     """For another child, out of the way of what the last one left. It does not ask the cache."""
     (scratch := task.scratch / folder).mkdir()
     return task.model_copy(update={"scratch": scratch, "fingerprint": False})
-
-
-def _names_lines(file: str) -> bool:
-    return file == "plan.json" or fnmatch(file, "kernels*.json")
 
 
 class Attempt:
@@ -134,7 +129,10 @@ class Attempt:
                 return earlier
             if relocated := self._relocated(earlier, task):
                 return relocated
-            self._run(task := _afresh(task, "rebuilding"), result)
+            task = _afresh(task, "rebuilding")
+            # The killed child may have been writing its timing cache.
+            task.timing_cache = self._timings(task.scratch)
+            self._run(task, result)
         self._store(task, result)
         return result
 
@@ -176,8 +174,7 @@ class Attempt:
             self._journal.write([f"Build {earlier.reused_from} is not reused. {told.error.detail}"])
             return None
         self._journal.start("store")
-        files = {name: blob for name, blob in earlier.files.items() if not _names_lines(name)}
-        files |= {x.name: self._keep(x) for x in task.folder.iterdir() if _names_lines(x.name)}
+        files = earlier.files | {path.name: self._keep(path) for path in task.folder.iterdir()}
         result = replace(earlier, files=files, checks=told.checks)
         # The earlier build may have been deleted meanwhile, and its files collected.
         return result if self._patiently(partial(self._jobs.cache.holds, result)) else None
@@ -195,11 +192,6 @@ class Attempt:
                 *(Cause(message=f"The upload {x} is damaged or no longer stored.") for x in lost),
                 advice="Upload it again.",
             )
-        # Only classic TensorRT times kernels while it builds.
-        timings = scratch / TIMING_CACHE if request.options.backend == "tensorrt" else None
-        if timings and (latest := self._jobs.cache.latest_timings(self._builder_key)):
-            if earlier := self._fetch(latest.sha256, scratch):
-                shutil.copyfile(earlier, timings)
         return Task(
             kind=self.job.kind,
             module=paths[request.module],
@@ -214,10 +206,19 @@ class Attempt:
             limits=self._jobs.settings.limits,
             plugin_libraries=self._jobs.settings.plugin_libraries,
             scratch=scratch,
-            timing_cache=timings,
+            timing_cache=self._timings(scratch),
             fingerprint=True,
             transcript=None if depends_on_locations(request) else scratch / TRANSCRIPT,
         )
+
+    def _timings(self, scratch: Path) -> Path | None:
+        """A copy of the latest timing cache. Only classic TensorRT times kernels as it builds."""
+        if self.job.request.options.backend != "tensorrt":
+            return None
+        if latest := self._jobs.cache.latest_timings(self._builder_key):
+            if earlier := self._fetch(latest.sha256, scratch):
+                shutil.copyfile(earlier, scratch / TIMING_CACHE)
+        return scratch / TIMING_CACHE
 
     def _fetch(self, digest: str, scratch: Path) -> Path | None:
         # No work is lost yet by leaving the build to a worker that is better off.
