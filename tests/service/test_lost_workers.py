@@ -56,19 +56,17 @@ def test_a_lost_worker_is_forgotten_and_one_that_withdrew_was_never_lost(jobs):
     assert jobs.nodes.lost() == []
 
 
-def test_the_command_tells_the_status_and_fails_if_it_is_degraded(embedded):
+@pytest.mark.slow
+def test_the_command_tells_the_status_and_fails_if_it_is_degraded(deploy):
     def run(*flags):
         return typer.testing.CliRunner().invoke(cli.app, ["status", "--server", url, *flags])
 
-    url, store = embedded.url, embedded.api.data / "blobs"
+    service = deploy()  # The shared one remembers the files that other tests have damaged.
+    url, store = service.url, service.api.data / "blobs"
     well = run("--json")
     assert (well.exit_code, json.loads(well.stdout)["lost_nodes"]) == (0, [])
-    aside = store.rename(store.with_name("aside"))
-    try:
-        unwell = run()
-    finally:
-        aside.rename(store)
-        embedded.reasons()  # The store is probed again, before another test needs it.
+    store.rename(store.with_name("aside"))
+    unwell = run()
     assert unwell.stdout.startswith("Degraded\n  - The store cannot be used.")
     assert unwell.exception.code == "unavailable"
 
