@@ -229,8 +229,10 @@ def test_a_plan_of_5000_ops_is_drawn_a_little_at_a_time(site, visit):
     tab.upload("long.mlir", fft_chain(splits=9, depth=500))
     tab.page.get_by_text("Labels and other options").click()
     tab.field("Ops to run in XLA").fill("fft")
+    tab.field("Fail unless it fits one engine").check()
     tab.button("Preview the plan").click()
     expect(tab.segments).to_have_count(19)
+    expect(tab.page.get_by_text("This plan needs a bundle")).to_be_visible()
     tab.segments.last.click()
     expect(ops := tab.section("Ops").locator(".op")).to_have_count(100)
     assert tab.page.locator("*").count() < 2000

@@ -86,6 +86,7 @@ def test_a_failed_build_is_edited_and_built_again(site, visit):
     expect(tab.field("Name of in1_0")).to_have_value("rows")
     expect(tab.field("Largest in1_0")).to_have_value("9")
     expect(tab.field(OTHERS)).to_have_value("")
+    expect(tab.section("Why that build failed")).to_contain_text(first["error"]["title"])
     assert request_of(submitted(site, tab)) == request_of(first)
 
     tab.page.go_back()
@@ -146,7 +147,10 @@ def test_a_file_that_changed_on_disk_is_asked_for_again(site, visit, tmp_path):
     tab.field("Module file").set_input_files(path)
     expect(tab.section("Shapes")).to_contain_text("model.mlir: It is empty.")
     write(modules.DYNAMIC.replace("tanh", "tangent"), 1000)
+    tab.upload("w.npz", b"", WEIGHTS)
     tab.field("Module file").set_input_files(path)
+    expect(tab.field("Choose the weights again")).to_be_attached()
+    tab.button("Remove w.npz").click()
     expect(tab.section("Shapes").get_by_role("alert")).to_contain_text("tangent")
     write(modules.DYNAMIC, 2000)
     tab.button("Read it again").click()

@@ -39,7 +39,7 @@ export function toast(message, { key = Symbol(), stays = false, origin } = {}) {
   }, SECONDS * 1000);
 }
 
-export function dismiss(key) {
+function dismiss(key) {
   const { element, origin } = notes.get(key) ?? {};
   if (element?.matches(":focus-within")) returnTo(origin);
   element?.remove();

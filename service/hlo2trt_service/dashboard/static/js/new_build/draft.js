@@ -8,6 +8,7 @@ import { textsFor } from "./options.js";
  *   and, for an example, what it `suggests`.
  * - `texts`: what is typed in each field. `names` and `ranges`: the answers about bounds.
  * - `holdsBounds`: its texts hold bounds that should move to their rows once the module is read.
+ * - `error`: that of the build that it edits, whose advice is wanted beside the fields.
  */
 export const blankDraft = () => ({
   files: { module: [], weights: [], samples: [], calibration: [], scales: [] },
@@ -35,6 +36,7 @@ export function draftOf(build, fields) {
       single_engine: fields.single_engine.notation.write(build.single_engine),
     },
     holdsBounds: true,
+    error: build.error,
   };
 }
 

@@ -3,9 +3,10 @@
 import { buildUrl, fetchInTime, get, problemOf } from "../api.js";
 import { buildHref, editHref } from "../builds.js";
 import { h, patch, show } from "../dom.js";
+import { problemView } from "../problems.js";
 import { retriableProblem } from "../retrying.js";
 import { account } from "../session.js";
-import { button, confirm, empty, heading, loading, toast } from "../widgets.js";
+import { button, card, confirm, empty, heading, loading, toast } from "../widgets.js";
 import { blankDraft, draftOf, load, save } from "../new_build/draft.js";
 import { takeDrops } from "../new_build/dropping.js";
 import { Form } from "../new_build/form.js";
@@ -111,7 +112,7 @@ function formView(form, examples, signal, startOver) {
   }
 
   function draw() {
-    const { files, texts } = form.draft;
+    const { files, texts, error } = form.draft;
     const isStarted = Object.values(files).flat().length + Object.keys(texts).length > 0;
     const hasModule = files.module.length > 0;
     patch(
@@ -122,6 +123,7 @@ function formView(form, examples, signal, startOver) {
       ),
       filesCard(form, examples, chooseExample),
       hasModule && h("div.columns.even", shapesCard(form), optionsCard(form)),
+      error && card("Why that build failed", problemView(error)),
     );
     reply.draw();
     drawBar();

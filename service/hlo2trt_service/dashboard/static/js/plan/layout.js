@@ -3,7 +3,7 @@
 // Above each node are the tensors that it reads, one to a row. Those from the node just before
 // come straight down; those from further up come along a lane at the side.
 
-export const NODE_HEIGHT = { segment: 56, end: 34 };
+const NODE_HEIGHT = { segment: 56, end: 34 };
 export const ROW_HEIGHT = 22;
 const [GAP, MOST_ROWS, MOST_GUTTER] = [12, 4, 72];
 

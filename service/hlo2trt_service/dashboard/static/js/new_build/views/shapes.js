@@ -15,22 +15,23 @@ export function shapesCard(form) {
   const { reading, inputs } = form;
   const problem = form.isCurrent(reading) && reading.problem;
   const again = button("Read it again", () => form.readAgain());
-  if (problem) return card("Shapes", problemView(problem), h("div.actions", anew(form), again));
+  const { module, weights } = form.draft.files;
+  if (problem) {
+    const other = module.length === 1 && anew(form, "module", module[0]);
+    return card("Shapes", problemView(problem), h("div.actions", other, again));
+  }
   if (inputs) return card("Shapes", boundsView(form));
   if (form.uploads.progress) return card("Shapes", loading("Waiting for the upload…"));
   if (reading?.isPending) return card("Shapes", loading("Reading the module…"));
-  const { module, weights } = form.draft.files;
   const blocked = [...module, ...weights].find((file) => file.fault);
   const why = blocked && h("p.name", `${blocked.name ?? "The weights"}: ${blocked.fault}`);
-  const remedy = module.includes(blocked) && !blocked.disk ? anew(form) : again;
+  const role = module.includes(blocked) ? "module" : "weights";
+  const remedy = blocked && !blocked.disk ? anew(form, role, blocked) : again;
   return card("Shapes", empty("The module has not been read", why), h("div.actions", remedy));
 }
 
-function anew(form) {
-  const { module } = form.draft.files;
-  const file = module.find((each) => each.fault) ?? (module.length === 1 && module[0]);
-  return file && chooseAgain(form, "module", file, { "aria-label": "Choose the module again" });
-}
+const anew = (form, role, file) =>
+  chooseAgain(form, role, file, { "aria-label": `Choose the ${role} again` });
 
 function described(input) {
   const shape = input.shape.map((size, axis) => size ?? input.dim_names[axis]);
