@@ -346,7 +346,8 @@ def test_an_input_that_decides_a_shape_is_asked_for_its_values(site, visit):
     tab.field("Largest value of in0").fill("8, 8")
     expect(tab.section("Shapes")).to_contain_text("Write one number.")
     tab.field("Largest value of in0").fill("8")
-    build = submitted(site, tab)
+    tab.page.keyboard.press("Enter")
+    build = site.finish(tab.build)
     assert build["segments"] == ["tensorrt"]
     assert build["options"] == {"value_bounds": {"in0": span([1], [8], [8])}}
     tab.page.go_back()

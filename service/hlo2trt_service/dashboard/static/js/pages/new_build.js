@@ -111,6 +111,10 @@ function formView(form, examples, signal, startOver) {
     form.addFiles("module", [new File([await found.blob()], file)], () => true, suggests);
   }
 
+  function onkeydown({ key, target, repeat, isComposing }) {
+    if (key === "Enter" && target.type === "text" && !repeat && !isComposing) form.request("build");
+  }
+
   function draw() {
     const { files, texts, error } = form.draft;
     const isStarted = Object.values(files).flat().length + Object.keys(texts).length > 0;
@@ -122,7 +126,7 @@ function formView(form, examples, signal, startOver) {
         isStarted && button("Start over", startOver, { kind: "quiet" }),
       ),
       filesCard(form, examples, chooseExample),
-      hasModule && h("div.columns.even", shapesCard(form), optionsCard(form)),
+      hasModule && h("div.columns.even", { onkeydown }, shapesCard(form), optionsCard(form)),
       error && card("Why that build failed", problemView(error)),
     );
     reply.draw();
