@@ -52,17 +52,20 @@ def request_of(build):
     return {part: build.get(part) for part in parts.split()}
 
 
-def drop(tab, files, x, y):
-    tab.page.evaluate(
-        """([files, clientX, clientY]) => {
+def drop_under(field, files):
+    field.evaluate(
+        """(field, files) => {
             const dataTransfer = new DataTransfer();
             for (const [name, bytes] of Object.entries(files)) {
                 dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
             }
+            field.scrollIntoView();
+            const { left, bottom } = field.getBoundingClientRect();
+            const [clientX, clientY] = [left + 60, bottom + 4];
             const where = { dataTransfer, clientX, clientY, bubbles: true, cancelable: true };
             document.elementFromPoint(clientX, clientY).dispatchEvent(new DragEvent("drop", where));
         }""",
-        [{name: [*data] for name, data in files.items()}, x, y],
+        {name: [*data] for name, data in files.items()},
     )
 
 
@@ -357,23 +360,19 @@ def test_an_input_that_decides_a_shape_is_asked_for_its_values(site, visit):
 def test_a_dropped_file_goes_to_the_nearest_field_that_takes_it(site, visit):
     tab = visit(site, "new")
     tab.tolerate("422")
-    boxes = {role: tab.page.locator(f"[data-role={role}]") for role in ("weights", "samples")}
-
-    def drop_under(role, files):
-        box = boxes[role].bounding_box()
-        drop(tab, files, box["x"] + 60, box["y"] + box["height"] + 10)
-
-    drop_under("samples", {"first.bin": WEIGHED.encode(), "s.npz": ONES})
-    expect(module := tab.page.locator("[data-role=module] .name")).to_have_text(["first.bin"])
-    drop_under("weights", {"model.jaxexport": WEIGHED.encode()})
-    drop_under("weights", {"w.npz": ONES})
-    drop(tab, {"more.safetensors": b"?", "model.safetensors.index.json": b"{}"}, 200, 200)
+    module, weights, samples = (
+        tab.page.locator(f"[data-role={role}]") for role in ("module", "weights", "samples")
+    )
+    drop_under(samples, {"first.bin": WEIGHED.encode(), "s.npz": ONES})
+    expect(module.locator(".name")).to_have_text(["first.bin"])
+    drop_under(weights, {"model.jaxexport": WEIGHED.encode()})
+    drop_under(weights, {"w.npz": ONES})
+    drop_under(module, {"more.safetensors": b"?", "model.safetensors.index.json": b"{}"})
     expect(tab.page.get_by_text("Left out model.safetensors.index.json")).to_be_visible()
-    drop_under("weights", {"last.bin": b"?"})
-    expect(module).to_have_text(["model.jaxexport"])
-    weights = boxes["weights"].locator(".name")
-    expect(weights).to_have_text(["w.npz", "more.safetensors", "last.bin"])
-    expect(boxes["samples"].locator(".name")).to_have_text(["s.npz"])
+    drop_under(weights, {"last.bin": b"?"})
+    expect(module.locator(".name")).to_have_text(["model.jaxexport"])
+    expect(weights.locator(".name")).to_have_text(["w.npz", "more.safetensors", "last.bin"])
+    expect(samples.locator(".name")).to_have_text(["s.npz"])
 
 
 def test_300_inputs_are_a_short_list_with_a_search(site, visit):
