@@ -36,6 +36,10 @@ class Program:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def is_quantized(self) -> bool:
+        return bool(self.quantization and any(x.weights for x in self.quantization.layers))
+
+    @property
     def input_names(self) -> list[str]:
         return [each.name for each in self.bounds.inputs]
 

@@ -1,16 +1,13 @@
-"""Checks one sample after another, and explains the first that fails."""
+"""Checks one sample after another."""
 
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from hlo2trt.arrays import typed
 from hlo2trt.checking import gates
-from hlo2trt.checking.figures import fixed_rtol, wide
-from hlo2trt.checking.samples import ORDINARY, Sample
+from hlo2trt.checking.samples import Sample
 from hlo2trt.errors import (
     CheckFailedError,
     Error,
@@ -20,9 +17,10 @@ from hlo2trt.errors import (
 )
 from hlo2trt.report import WORST_FIRST, Check, Verdict
 from hlo2trt_conversions.driver import planning
-from hlo2trt_conversions.driver.checking import blame, remedies
+from hlo2trt_conversions.driver.checking.explaining import Case, Explainer, changed
 from hlo2trt_conversions.driver.checking.judging import Judge
 from hlo2trt_conversions.driver.checking.references import References
+from hlo2trt_conversions.driver.checking.remedies import Change
 from hlo2trt_conversions.driver.checking.running import Arrays, manifest_of, run_sample, simulated
 from hlo2trt_conversions.driver.on_gpu.engines import Engines
 from hlo2trt_conversions.driver.planning import Planned
@@ -38,24 +36,8 @@ from hlo2trt_plan.pipeline import Measure, optimise
 from hlo2trt_plan.segmentation.segments import with_copies
 
 UNSEEDED = "The module draws numbers that no seed decides."
-_NARROWING = "Narrowing f64 to f32 is the cause: with keep_f64 in its place, the sample passes."
 _NO_ENGINE = "Every op runs in XLA, so nothing ran on the GPU."
 _GAVE_UP = "Once the engines had failed to run, the remaining samples were only simulated."
-_OVERFLOWED = "A value overflowed on the way, and later ops made it finite again."
-_TRIED = "With that, the samples that failed were simulated again, and passed."
-_NO_REMEDY = (
-    "No setting of keep_fp32, activations or precision was found that passes. If the module "
-    "computes in f16, export the model in bf16 or f32."
-)
-_IN_F64 = {"keep_f64": True, "narrow_f64": False, "fallback": True}
-_FAR_OFF = 0.05
-
-
-class Case(NamedTuple):
-    sample: Sample
-    inputs: Arrays
-    expected: Arrays
-    outputs: Arrays
 
 
 class Checker:
@@ -77,9 +59,7 @@ class Checker:
         self._judges: dict[int, Judge] = {}
         self._of_network: dict[int, Check] = {}
         """By sample, whatever the engines then gave."""
-        self._explained: set[tuple[Verdict, bool, bool]] = set()
-        self._remedies = remedies.Remedies(source.options)
-        self._remedied: list[Check] = []
+        self._explainer = Explainer(session, source, planned, measure, self._half, self._passes)
 
     def check(self, index: int, sample: Sample) -> tuple[Check, Arrays]:
         """The verdict, and the simulator's outputs if the plan could run."""
@@ -108,9 +88,9 @@ class Checker:
             differs = False
         case = Case(sample, inputs, expected, outputs)
         if differs and not (is_finite and self._is_quantized):  # every layer would depart first
-            self._explain(check, judge, case)
-        elif self._uses_f16 and sample.values in (None, ORDINARY) and _is_far_off(check, outputs):
-            self._explain(check, None, case)
+            self._explainer.difference(check, case)
+        else:
+            self._explainer.hidden_overflow(check, case)
         if self._engines and not self._engines.have_failed:
             if self._engines_use_tf32:
                 judge = self._judge(inputs, expected, tf32=True)  # The simulator never rounds so.
@@ -172,12 +152,7 @@ class Checker:
 
     @property
     def _is_quantized(self) -> bool:
-        report = self._planned.program.quantization
-        return bool(report and any(layer.weights for layer in report.layers))
-
-    @property
-    def _uses_f16(self) -> bool:
-        return self._source.options.precision == "fp16" or self._half == F16
+        return self._planned.program.is_quantized
 
     @property
     def _engines_use_tf32(self) -> bool:
@@ -225,65 +200,12 @@ class Checker:
             options, sample.values, is_infinite=is_infinite, is_quantized=self._is_quantized
         )
 
-    def _explain(self, check: Check, judge: Judge | None, case: Case) -> None:
-        """It costs about as much as the build, so each kind of failure is explained once.
-
-        With no judge, it looks only for an overflow.
-        """
-        is_infinite = check.max_abs_error == np.inf
-        kind = check.verdict, is_infinite
-        if self._explained & {(*kind, True), (*kind, bool(judge))}:
-            if judge and self._remedied:
-                self._advise(check, case)
-            return
-        self._explained.add((*kind, bool(judge)))
-        steps = self._steps({}, case)
-        if judge:
-            check.first_departure = blame.first_departure(steps, fixed_rtol(self._half))
-        may_overflow = is_infinite or self._uses_f16
-        if may_overflow and (found := blame.first_overflow(steps, is_infinite=is_infinite)):
-            check.first_overflow = found.cause
-            if not is_infinite and _are_finite(case.outputs):
-                check.detail = " ".join(filter(None, [check.detail, _OVERFLOWED]))
-            if found.is_the_module_s_f16:
-                check.advice = remedies.IN_THE_MODULE
-            elif found.is_the_network_s and self._uses_f16:
-                activations = self._source.options.activations
-                self._advise(check, case, blame.too_large_for_f16(steps, activations))
-        if judge and self._planned.program.is_narrowed and self._passes(_IN_F64, case):
-            check.detail = f"{check.detail} {_NARROWING}"
-
-    def _advise(self, check: Check, case: Case, places: list[str] | None = None) -> None:
-        """Earlier samples get the same advice, since one build must pass them all."""
-        options = self._source.options
-        if places is not None and options.precision == "fp16":
-            likely = remedies.in_words(remedies.untried(options, places), options)
-            start = "If real inputs get this large, set" if case.sample.values else "Set"
-            check.advice = f"{start} {likely}."
-        if self._is_quantized or not (check.verdict == "failed" or self._remedied):
-            return
-
-        def search(change: remedies.Change) -> list[str]:
-            if places is not None and change["keep_fp32"] == options.keep_fp32:
-                return places
-            return blame.too_large_for_f16(self._steps(change, case), options.activations)
-
-        self._remedies.add(partial(self._passes, case=case, before=check.verdict), search)
-        self._remedied += [check] * (places is not None)
-        found = self._remedies.found
-        advice = f"Set {remedies.in_words(found, options)}. {_TRIED}" if found else _NO_REMEDY
-        for each in self._remedied:
-            each.advice, each.remedies = advice, [*found]
-
-    def _steps(self, change: remedies.Change, case: Case) -> list[blame.Step]:
-        return blame.steps(self._session, self._changed(change), self._measure, case.inputs)
-
-    def _changed(self, change: remedies.Change) -> Source:
-        return replace(self._source, options=self._source.options.model_copy(update=change))
-
-    def _passes(self, change: remedies.Change, case: Case, before: Verdict = "failed") -> bool:
+    def _passes(self, change: Change, case: Case, before: Verdict) -> bool:
         """With those options. A sample that had not failed `before` only must not do so now."""
-        source, check = self._changed(change), Check(sample=0, status="ran", checked="network")
+        source, check = (
+            changed(self._source, change),
+            Check(sample=0, status="ran", checked="network"),
+        )
         check.reference = "sample" if case.expected else "xla"
         with suppress(Error):
             program = optimise(source.module, source.options, source.limits, measure=self._measure)
@@ -294,16 +216,6 @@ class Checker:
             other._differs(check, other._judge(case.inputs, case.expected), case.sample, outputs)
             return check.verdict == "passed" or "failed" not in (before, check.verdict)
         return False
-
-
-def _is_far_off(check: Check, outputs: Arrays) -> bool:
-    """Further than f16's rounding usually takes an output, whatever the verdict."""
-    errors = (error for x in check.outputs for error in (x.relative_error, x.rounding_error))
-    return not _are_finite(outputs) or any(error and error > _FAR_OFF for error in errors)
-
-
-def _are_finite(outputs: Arrays) -> bool:
-    return all(np.isfinite(wide(x)).all() for x in outputs.values())
 
 
 def expected_in(sample: Arrays, outputs: Arrays) -> Arrays:
