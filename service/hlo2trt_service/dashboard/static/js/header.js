@@ -5,12 +5,13 @@ import { h, patch } from "./dom.js";
 import * as format from "./format.js";
 import { followHealth, health } from "./health.js";
 import { account, signOut } from "./session.js";
+import { ifStorable } from "./storage.js";
 import { badge, button } from "./widgets.js";
 
 const THEMES = ["auto", "light", "dark"];
 const MOST_REASONS = 2;
 
-let theme = THEMES.find((name) => name === storage()?.getItem("theme")) ?? "auto";
+let theme = THEMES.find((name) => name === ifStorable(() => localStorage.theme)) ?? "auto";
 
 export function startHeader() {
   account.addEventListener("change", draw);
@@ -61,13 +62,5 @@ function warning({ state, reasons, oldSince }) {
 function nextTheme() {
   theme = THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length];
   draw();
-  storage()?.setItem("theme", theme);
-}
-
-function storage() {
-  try {
-    return localStorage;
-  } catch {
-    return null; // The browser is set to keep nothing for this site.
-  }
+  ifStorable(() => localStorage.setItem("theme", theme));
 }

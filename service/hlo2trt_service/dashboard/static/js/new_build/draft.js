@@ -1,5 +1,6 @@
 // All that the user has put into the form. It is plain data, which outlasts a reload of the tab.
 
+import { ifStorable } from "../storage.js";
 import { LABELS } from "./notations.js";
 import { textsFor } from "./options.js";
 
@@ -65,21 +66,13 @@ const place = (id) => `draft ${location.pathname} ${id}`;
 /** A draft of null is forgotten. */
 export function save(id, draft) {
   const text = JSON.stringify(draft, (key, value) => (value instanceof File ? undefined : value));
-  withStorage((storage) => storage.setItem(place(id), text));
+  ifStorable(() => sessionStorage.setItem(place(id), text));
 }
 
 export function load(id) {
-  const draft = withStorage((storage) => JSON.parse(storage.getItem(place(id))));
+  const draft = ifStorable(() => JSON.parse(sessionStorage.getItem(place(id))));
   for (const file of Object.values(draft?.files ?? {}).flat()) {
     if (!file.sha256) file.fault ??= "The page was reloaded before it was uploaded.";
   }
   return draft;
-}
-
-function withStorage(use) {
-  try {
-    return use(sessionStorage);
-  } catch {
-    return null; // It is full, or the browser is set to keep nothing for this site.
-  }
 }

@@ -19,7 +19,7 @@ import { problemView } from "../problems.js";
 import { gpuCard } from "../reports/card.js";
 import { retriableProblem } from "../retrying.js";
 import { card, loading } from "../widgets.js";
-import { checksCard } from "./checks.js";
+import { checksCard } from "../one_build/checks.js";
 
 export function buildPage({ id, query, signal }) {
   const page = h("div.stack", loading("Loading the build…"));

@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { buildTable } from "../build_table.js";
 import { h, patch } from "../dom.js";
 import * as format from "../format.js";
-import { isInUse, isPointedAt, keepStill } from "../holding.js";
+import { isInUse, isPointedAt, keepStill } from "../list/holding.js";
 import { poll } from "../live.js";
 import { problemView } from "../problems.js";
 import { button, empty, heading, loading } from "../widgets.js";
@@ -16,7 +16,7 @@ import {
   readAddress,
   STATUSES,
   tidy,
-} from "./list_address.js";
+} from "../list/address.js";
 
 const PAGE_SIZE = 25;
 
